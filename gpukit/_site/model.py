@@ -1,0 +1,90 @@
+"""The shape of the site file."""
+
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from msgspec import Meta, field, structs
+
+from gpukit._errors import suggest
+from gpukit._site.prices import Prices
+from gpukit._site.section import Count, NonNegative, Positive, Section, Share
+from gpukit._site.thresholds import Thresholds
+
+
+def _check_zone(name: str | None) -> None:
+    try:
+        ZoneInfo(name or "UTC")
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone {name!r}. {suggest(str(name), available_timezones())}") from None
+
+
+class FileOptions(Section, frozen=True):
+    """What a log does not say about itself: the flags of `ingest`, and the keys under `[[files]]`."""
+
+    format: str | None = None
+    timezone: str | None = None
+    cluster: str | None = None
+    host: str | None = None
+    pool: str | None = None
+    fields: str | list[str] | None = None
+    start: Any = None  # a TOML date or time, or text
+    interval_s: Positive | None = None
+    gpus_per_node: Count | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    map: dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        _check_zone(self.timezone)
+
+    @property
+    def field_names(self) -> list[str] | None:
+        names = self.fields.split(",") if isinstance(self.fields, str) else self.fields
+        return [name.strip() for name in names] if names else None
+
+    def overlaid(self, other: "FileOptions") -> "FileOptions":
+        """These options, with whatever `other` sets taking their place."""
+        names = FileOptions.__struct_fields__
+        return structs.replace(self, **{n: getattr(other, n) for n in names if getattr(other, n) is not None})
+
+
+class FileRule(FileOptions, frozen=True):
+    match: str = "**"
+
+
+class Target(Section, frozen=True):
+    wait_minutes: NonNegative = 30
+    share: Share = 0.95
+
+    @property
+    def wait_s(self) -> float:
+        return self.wait_minutes * 60
+
+
+class CapacityEntry(Section, frozen=True):
+    gpus: Annotated[int, Meta(ge=0)]
+    pool: str = "default"
+    since: Any = None  # a TOML date or time; unset, it has always held
+    gpus_per_node: Count | None = None
+    gpu_model: str | None = None
+
+
+class PoolSettings(Section, frozen=True):
+    workload: Literal["training", "inference", "mixed"] | None = None
+    queues: list[str] = field(default_factory=list)
+    max_jobs_per_user: Count | None = None
+    max_gpus_per_user: Positive | None = None
+
+
+class Site(Section, frozen=True):
+    cluster: str | None = None
+    timezone: str | None = None
+    description: str | None = None  # shown at the head of reports
+    target: Target = Target()
+    files: list[FileRule] = field(default_factory=list)
+    capacity: list[CapacityEntry] = field(default_factory=list)
+    pools: dict[str, PoolSettings] = field(default_factory=dict)
+    thresholds: Thresholds = Thresholds()
+    prices: Prices = Prices()
+
+    def __post_init__(self) -> None:
+        _check_zone(self.timezone)

@@ -1,0 +1,7 @@
+"""The `[prices]` table."""
+
+from gpukit._site.section import Section
+
+
+class Prices(Section, frozen=True):
+    currency: str | None = None

@@ -1,0 +1,56 @@
+"""Every default threshold. A site changes any of them under `[thresholds]`."""
+
+from gpukit._site.section import Count, NonNegative, Percent, Positive, Section, Share
+
+Band = tuple[Percent, Percent]
+
+
+class Thresholds(Section, frozen=True):
+    # Reference bands of busy share
+    training_band_pct: Band = (70, 85)
+    inference_band_pct: Band = (40, 60)
+    inference_steady_band_pct: Band = (60, 80)
+    mixed_band_pct: Band = (50, 75)
+    large_model_band_pct: Band = (85, 95)
+    overload_pct: Percent = 90
+    latency_p99_ms: Positive | None = None  # the inference target; unset, P99 only has to be stable
+    latency_growth: Positive = 1.5  # P99 under load over P99 at rest, above which it is not stable
+
+    # Headroom and expansion
+    availability_share: tuple[Share, Share] = (0.8, 0.9)  # assumed where no outages are recorded
+    margin_share: Share = 0.15
+    alarm_allocated_share: Share = 0.85
+    alarm_days: Count = 14
+    alarm_wait_hours: Positive = 2
+    lead_time_months: tuple[NonNegative, NonNegative] = (3, 6)
+    own_above_share: Share = 0.85
+    rent_below_share: Share = 0.2
+    costly_wait_hours: Positive = 3
+
+    # Training and hosts
+    mfu_good_pct: Band = (40, 55)
+    mfu_fault_pct: Percent = 30
+    communication_share: Share = 0.3
+    cores_per_gpu: tuple[Positive, Positive] = (4, 8)
+
+    # Waste within a job
+    idle_hours: Positive = 2
+    low_util_pct: Percent = 15
+    watch_util_pct: Percent = 25
+    mig_mem_gb: Positive = 10
+    short_job_minutes: NonNegative = 30
+    mem_full_pct: Percent = 90
+
+    # The verdict
+    min_days: NonNegative = 7
+    min_jobs: Count = 50
+    unknown_gpus_share: Share = 0.1
+    waste_floor_share: Share = 0.1
+    full_share: Share = 0.85
+    marginal_share: Share = 0.05
+    green_on_time_share: Share = 0.05
+    green_wait_ratio: Positive = 1.5
+    green_correlation: Share = 0.8
+    amber_on_time_share: Share = 0.15
+    amber_wait_ratio: Positive = 2.5
+    amber_correlation: Share = 0.7

@@ -1,0 +1,1 @@
+"""The DuckDB file: its schema, its lock, and the tables derived from what was read."""

@@ -1,0 +1,51 @@
+-- The cluster of rows that name none.
+create or replace table _default_cluster as select 'default' as cluster;
+
+-- Which pool a scheduler's queue draws on.
+create or replace table _queue_pools (cluster varchar, queue varchar, pool varchar);
+
+-- A cluster, with its site file's settings.
+create or replace table clusters (
+    cluster varchar,
+    timezone varchar, -- The site's zone; UTC where it has none.
+    target_wait_s double, -- A job is on time if it starts within this wait.
+    target_share double -- The share of GPU jobs that should be on time.
+);
+
+-- A set of GPUs that no other pool shares.
+create or replace table pools (
+    cluster varchar,
+    pool varchar,
+    workload varchar, -- training, inference or mixed, as the site file says.
+    queues varchar[], -- The partitions, queues or namespaces that draw on it.
+    gpu_model varchar, -- Its commonest GPU model.
+    max_jobs_per_user integer, -- Jobs that one user may run at once, as the site file says.
+    max_gpus_per_user double -- GPUs that one user may hold at once, as the site file says.
+);
+
+-- A host named in any log.
+create or replace table hosts (
+    cluster varchar,
+    host varchar,
+    pool varchar,
+    short_name varchar -- Lower case and without the domain, as logs are joined.
+);
+
+-- A pool's size from a date.
+create or replace table capacity (
+    cluster varchar,
+    pool varchar,
+    since timestamptz, -- When this size took effect; a pool's first row reaches back to its first data.
+    until timestamptz, -- When the next size took effect; NULL for the latest.
+    gpus double, -- Installed GPUs, outages included.
+    gpus_per_node double, -- GPUs in a typical node.
+    gpu_model varchar,
+    basis varchar -- declared (site file), observed (node lists, pool samples) or inferred (from allocation).
+);
+
+create or replace macro short_host(name) as
+    case when regexp_matches(name, '^[0-9.]+(:\d+)?$') then split_part(name, ':', 1)
+    else lower(split_part(split_part(name, ':', 1), '.', 1)) end;
+
+-- Every spelling of a pool's GPU models, and whether they all mean one model.
+create or replace table _pool_models (cluster varchar, pool varchar, gpu_model varchar, only_model boolean);

@@ -1,0 +1,86 @@
+-- Attempts, merged from every export.
+create or replace table _jobs (
+    cluster varchar, job_id varchar, attempt integer, aliases varchar[], name varchar, user_name varchar,
+    account varchar, queue varchar, pool varchar, qos varchar, state varchar, reason varchar,
+    submitted_at timestamptz, eligible_at timestamptz, started_at timestamptz, ended_at timestamptz,
+    seen_at timestamptz, gpus double, requested_gpus double, gpu_model varchar, node_count integer,
+    cpus double, mem_mib double, time_limit_s double, hosts varchar[], log_order bigint
+);
+
+-- One attempt of one job; never a step.
+create or replace view jobs as
+select
+    j.cluster,
+    job_id,
+    attempt,
+    name, -- The job's name.
+    user_name,
+    account,
+    queue, -- The scheduler's partition, queue or namespace.
+    pool,
+    qos, -- Quality of service or priority class.
+    state, -- pending, running, completed, failed, cancelled, timeout, out_of_memory, node_fail, preempted, requeued or unknown.
+    reason, -- Why the scheduler last held it; often stale on finished jobs.
+    submitted_at, -- When it was submitted, or requeued.
+    eligible_at, -- When holds and dependencies first let it run.
+    started_at, -- NULL for a job that never ran.
+    ended_at, -- NULL while it is pending or running.
+    greatest(coalesce(eligible_at, submitted_at), submitted_at) as queued_at, -- When its judged wait began.
+    case when started_at is not null then
+        coalesce(ended_at, least(seen_at, started_at + to_seconds(time_limit_s + 600)))
+    end as held_until, -- ended_at; while running, the export's last time, but at most 10 minutes past its limit.
+    gpus, -- Allocated, else asked for; may be a fraction; 0 for a CPU job; NULL if the log cannot tell.
+    requested_gpus, -- What it asked for; less than gpus where it held whole nodes.
+    gpu_model,
+    node_count, -- Hosts allocated, else asked for.
+    cpus, -- CPUs over all its hosts.
+    mem_mib, -- Host memory over all its hosts.
+    time_limit_s, -- NULL if unlimited or unknown.
+    case when started_at >= submitted_at then epoch(started_at) - epoch(submitted_at)
+    end as submit_wait_s, -- From submission to start.
+    case when started_at >= coalesce(submitted_at, eligible_at) then
+        greatest(epoch(started_at) - epoch(queued_at), 0)
+    end as queue_wait_s, -- From eligibility, else submission, to start: the wait that is judged.
+    case when started_at is null and queued_at is not null then
+        greatest(epoch(coalesce(ended_at, seen_at)) - epoch(queued_at), 0)
+    end as censored_wait_s, -- How long a job that never ran had waited when it was cancelled or last seen.
+    queue_wait_s <= c.target_wait_s as on_time, -- Whether it started within the site's target.
+    epoch(ended_at) - epoch(started_at) as run_s, -- From start to end, for a finished attempt.
+    gpus * run_s / 3600 as gpu_hours, -- GPUs x run time, for a finished attempt.
+    log_order -- Its place in the logs, which breaks ties between equal times.
+from _jobs j left join clusters c using (cluster);
+
+-- A host that an attempt ran on.
+create or replace view job_hosts as
+select cluster, job_id, attempt, unnest(hosts) as host from _jobs where started_at is not null;
+
+-- A host, as last seen in a node listing.
+create or replace table nodes (
+    cluster varchar,
+    host varchar,
+    pool varchar,
+    queues varchar[], -- The partitions it belongs to.
+    gpus double, -- Cards installed.
+    gpu_model varchar,
+    cpus double, -- CPUs as the scheduler counts them.
+    mem_mib double, -- Host memory.
+    state varchar, -- As the scheduler last showed it.
+    rack varchar -- Its rack or switch, where the listing names one.
+);
+
+-- A spell of a host being down or drained. Spells of one host may overlap.
+create or replace view node_events as
+with merged as (
+    select coalesce(cluster, (from _default_cluster)) as cluster, host, started_at,
+        max(state) as state, max(ended_at) as ended_at, max(reason) as reason
+    from _node_events group by 1, 2, 3
+)
+select
+    cluster,
+    host,
+    pool,
+    state, -- As the scheduler names it, in lower case.
+    started_at, -- When the host went out of service.
+    ended_at, -- NULL while it still is.
+    reason -- As the administrator or the scheduler gave it.
+from merged left join hosts using (cluster, host);
