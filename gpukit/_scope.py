@@ -129,7 +129,9 @@ def _name_filter(relation: str, columns: list[str], name: str, values: str) -> s
     if column in columns:
         return f"{relation}.{column} in ({values})"
     if is_job and name == "host":
-        return f"{job} in (select cluster, job_id, attempt from job_hosts where host in ({_spellings(values)}))"
+        return (
+            f"{job} in (select cluster, job_id, attempt from job_hosts where host in ({_spellings(values)}))"
+        )
     if is_job:
         return f"{job} in (select cluster, job_id, attempt from jobs where {column} in ({values}))"
     if name == "user" and {"host", "ts"} <= set(columns):

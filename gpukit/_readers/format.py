@@ -1,0 +1,33 @@
+"""What a reader is, and what it yields."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from gpukit._readers.log import Log
+
+
+class Rows(NamedTuple):
+    """Rows for one table of `tables.sql`, named without its underscore.
+
+    The frame has `line` and any of the table's columns. Ingest casts them, fills in cluster, host and pool,
+    applies `--start` and `--interval`, and turns impossible values into counted NULLs.
+    """
+
+    table: str
+    frame: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    kind: Literal["GPU", "Jobs", "Capacity", "Hosts", "Training", "Tables"]
+    summary: str
+    record: str  # the best command to record it
+    detect: Callable[[Log], bool]  # looks at `log.head` and `log.options` only
+    read: Callable[[Log], Iterator[Rows]]  # raises UnreadableError where nothing can be taken
+    # A grown log is read afresh, unless its reader keeps all it knows in `log.state` and yields each
+    # block's rows before it asks for the next: then only the new bytes are read.
+    resumable: bool = False

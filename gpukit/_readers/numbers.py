@@ -1,0 +1,64 @@
+"""Numbers as tools and spreadsheets write them, and the many spellings of "missing"."""
+
+import math
+import re
+import unicodedata
+
+import polars as pl
+
+# Any bracketed text, since drivers keep inventing new ones.
+_MISSING = r"(?i)^(?:|-+|\[.*\]|<<<.*>>>|#?n/?a|nan|null|none|\(null\)|unknown|err!|not supported)$"
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d., ']*|[.,]\d+))([eE][-+]?\d+)?\s*(?:[%°A-Za-z][%°A-Za-z/ ]*)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*")
+_UNIT_CHARACTERS = " %WMiBHzC"
+
+
+def is_missing(text: pl.Expr) -> pl.Expr:
+    return text.is_null() | text.str.strip_chars().str.contains(_MISSING)
+
+
+def text_or_null(text: pl.Expr) -> pl.Expr:
+    return pl.when(~is_missing(text)).then(text.str.strip_chars())
+
+
+def number(text: str | None, decimal_comma: bool = False) -> float | None:
+    """One cell, with any unit after it dropped; None if it is no number.
+
+    `decimal_comma` settles 1,234 and 1.234, which are otherwise 1234 and 1.234.
+    """
+    found = _QUANTITY.fullmatch(unicodedata.normalize("NFKC", text or "").strip())
+    if not found:
+        return None
+    digits, exponent = found[1].strip(), found[2] or ""
+    grouped = _GROUPED.fullmatch(digits)
+    point = "," if decimal_comma else "."
+    if grouped and (grouped[1] != point or digits.count(point) > 1):
+        whole, fraction = digits, ""
+    else:
+        whole, fraction = re.fullmatch(r"(.*?)(?:[.,](\d*))?", digits).groups("")  # type: ignore[union-attr]
+    if _GROUPED.fullmatch(whole):
+        whole = re.sub(r"[., ']", "", whole)
+    try:
+        value = float(f"{whole or 0}.{fraction}{exponent}")
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def parse_numbers(cells: pl.Series, decimal_comma: bool = False) -> tuple[pl.Series, pl.Series]:
+    """A column as floats, and those of its cells that are neither numbers nor marked as missing."""
+    if cells.dtype != pl.String:
+        return cells.cast(pl.Float64, strict=False).fill_nan(None), cells.clear().cast(pl.String)
+    values = cells.str.strip_chars(_UNIT_CHARACTERS).cast(pl.Float64, strict=False)
+    doubtful = ~values.is_finite().fill_null(False) & cells.is_not_null()
+    if decimal_comma:
+        doubtful |= cells.str.contains(".", literal=True).fill_null(False)
+    if not doubtful.any():
+        return values, cells.clear()
+    odd = cells.filter(doubtful)
+    spellings = odd.unique()
+    decimal_comma = decimal_comma or spellings.str.contains(r"\d,(\d{1,2}|\d{4,})(\D|$)").any()
+    parsed = pl.Series([number(cell, decimal_comma) for cell in spellings], dtype=pl.Float64)
+    mended = odd.replace_strict(spellings, parsed, return_dtype=pl.Float64)
+    unread = spellings.filter(parsed.is_null() & ~spellings.str.strip_chars().str.contains(_MISSING))
+    return values.scatter(doubtful.arg_true(), mended), odd.filter(odd.is_in(unread.implode()))

@@ -1,0 +1,23 @@
+"""Every format, and which of them a file is in."""
+
+from gpukit._errors import UsageError, suggest
+from gpukit._readers import gpu, hosts, schedulers, tables, training
+from gpukit._readers.format import Format
+from gpukit._readers.log import Log
+
+# Detection takes the first that fits, so the generic tables come last.
+FORMATS: dict[str, Format] = {
+    format.name: format for group in (gpu, schedulers, hosts, training, tables) for format in group.FORMATS
+}
+
+
+def format_named(name: str) -> Format:
+    if name not in FORMATS:
+        raise UsageError(
+            f"There is no format {name!r}. {suggest(name, FORMATS)} `gpukit formats` lists them."
+        )
+    return FORMATS[name]
+
+
+def detect(log: Log) -> Format | None:
+    return next((format for format in FORMATS.values() if format.detect(log)), None)
