@@ -1,0 +1,1 @@
+"""One module per question: a scope in, frames and small frozen results out."""

@@ -1,0 +1,118 @@
+"""Installed, available and allocated GPU-hours."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import polars as pl
+
+from gpukit import _words as words
+from gpukit._analysis.spans import spans_sql, steps_sql
+from gpukit._analysis.window import no_history
+from gpukit._scope import Result, Scope
+
+# Clocks differ by seconds between one job's end and the next one's start. Less than this is no finding.
+_OVER_CAPACITY_SHARE = 0.002
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The selected pools together. Shares weigh pools by GPU-hours, and leave out those of unknown size."""
+
+    since: datetime
+    until: datetime
+    hours: float
+    gpus: float | None
+    installed_gpu_hours: float | None
+    available_gpu_hours: float | None
+    allocated_gpu_hours: float | None
+    pending_gpu_hours: float | None
+    allocated_share: float | None
+    availability_share: float | None
+    pools: pl.DataFrame
+    sql: str
+
+
+def pool_hours(scope: Scope) -> Result:
+    """A row per GPU pool. Where no outages are recorded, all that is installed counts as available."""
+    sums = ", ".join(
+        f"sum({name} * (t1 - t0)) / 3600 as {name}"
+        for name in ("on_record", "installed", "down", "allocated", "pending")
+    )
+    result = scope.query(f"""{spans_sql(scope, ("allocated", "pending"))},
+totals as (select cluster, pool, {sums} from spans group by all),
+periods as (
+    select cluster, pool, basis, most, min(since) as since, max(until) as until from covered group by all
+),
+sizes as (
+    select cluster, pool, least(c.gpus, most) as gpus, c.gpu_model, c.basis as capacity_basis
+    from periods p join capacity c using (cluster, pool)
+    where coalesce(c.until >= p.until, true)
+    qualify row_number() over (partition by cluster, pool order by c.until nulls last) = 1
+)
+select cluster, pool, basis, since, until, on_record as hours, gpus, gpu_model, capacity_basis,
+    installed as installed_gpu_hours,
+    installed - least(coalesce(down, 0), installed) as available_gpu_hours,
+    allocated as allocated_gpu_hours,
+    pending as pending_gpu_hours,
+    allocated / nullif(available_gpu_hours, 0) as allocated_share,
+    case when cluster in (select cluster from node_events)
+        and (cluster, pool) in (select cluster, pool from _gpu_hosts where gpus > 0)
+    then available_gpu_hours / nullif(installed, 0) end as availability_share
+from totals join periods using (cluster, pool) left join sizes using (cluster, pool)
+order by cluster, pool""")
+    if result.data.is_empty():
+        raise no_history(scope)
+    return result
+
+
+def allocation(scope: Scope) -> Allocation:
+    pools, sql = pool_hours(scope)
+    sums = ["gpus", *(name for name in pools.columns if name.endswith("_gpu_hours"))]
+    totals = pools.select(
+        pl.min("since"),
+        pl.max("until", "hours"),
+        *(pl.when(pl.col(name).count() > 0).then(pl.sum(name)).alias(name) for name in sums),
+        weighted_mean("allocated_share", "available_gpu_hours"),
+        weighted_mean("availability_share", "installed_gpu_hours"),
+    )
+    return Allocation(**totals.row(0, named=True), pools=pools, sql=sql)
+
+
+def weighted_mean(value: str, weight: str) -> pl.Expr:
+    """The mean of the known values; null if there are none."""
+    total = pl.col(weight).filter(pl.col(value).is_not_null()).sum()
+    return pl.when(total > 0).then((pl.col(value) * pl.col(weight)).sum() / total).alias(value)
+
+
+def over_capacity(scope: Scope) -> Result:
+    """Pools whose jobs held more GPUs than were installed: for what share of the time, and by how much."""
+    return scope.query(f"""{steps_sql(scope, ("allocated",), by_pool=True)}
+select cluster, pool,
+    sum(seconds) filter (allocated > installed) / sum(seconds) as over_share,
+    max(allocated - installed) as peak_excess_gpus,
+    sum(greatest(allocated - installed, 0) * seconds) / nullif(sum(installed * seconds), 0) as excess_share
+from steps group by all having over_share > {_OVER_CAPACITY_SHARE} order by over_share desc, cluster, pool""")
+
+
+def capacity_warnings(scope: Scope) -> list[str]:
+    """What a reader must know before trusting an allocated share."""
+    pools = pool_hours(scope).data
+    warnings = [
+        f"Jobs in pool {pool} held more GPUs than its stated capacity {words.share(over, 1)} of the time, by up "
+        f"to {words.number(peak)}. Check [[capacity]] in gpukit.toml, and whether jobs share GPUs."
+        for _, pool, over, peak, _ in over_capacity(scope).data.iter_rows()
+    ]
+    if inferred := pools.filter(capacity_basis="inferred")["pool"].to_list():
+        warnings.append(
+            f"The size of {words.listing(inferred)} is inferred from what jobs held, so GPUs that were never "
+            "used are missing. Declare it under [[capacity]] in gpukit.toml."
+        )
+    unrecorded = scope.frame(
+        f"select distinct pool from capacity where gpus > 0 and until is null and {scope.where('capacity')} "
+        "and (cluster, pool) not in (select cluster, pool from _coverage) order by pool"
+    )["pool"]
+    if len(unrecorded):
+        warnings.append(
+            f"Allocation leaves out {words.listing(unrecorded)}: no jobs or pool samples are recorded."
+        )
+    return warnings

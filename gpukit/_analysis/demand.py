@@ -1,0 +1,97 @@
+"""Demand over time, and sorted by size: the demand curve and its load-duration curve."""
+
+from gpukit._analysis.spans import changes_sql, steps_sql
+from gpukit._analysis.window import Window, no_history, window
+from gpukit._errors import UsageError, suggest
+from gpukit._scope import Result, Scope
+from gpukit._store.quoting import literal
+
+# The most days that each step is chosen for, so that a chart has at most about 1,500 points.
+_STEPS = {"minute": 1, "hour": 45, "day": 1500, "week": 10_000, "month": float("inf")}
+
+# Each load-duration curve's level, and the measures in it.
+_CURVES = {
+    "allocated": ("allocated", ("allocated",)),
+    "demand": ("allocated + coalesce(pending, 0)", ("allocated", "pending")),
+    "wanted": ("wanted", ("wanted",)),
+}
+
+
+def step_for(period: Window) -> str:
+    return next(step for step, days in _STEPS.items() if period.days <= days)
+
+
+def demand_curve(scope: Scope, step: str | None = None, *, by_pool: bool = False) -> Result:
+    """Mean GPUs in each step of the site's calendar, over the `hours` of it on record; NULL in a gap."""
+    period = window(scope)
+    step = step or step_for(period)
+    if step not in _STEPS:
+        raise UsageError(f"{step!r} is not a step. {suggest(str(step), _STEPS)}")
+    cell = 60 if step == "minute" else 3600
+    origin = f"epoch(date_trunc('{'minute' if cell == 60 else 'hour'}', {literal(period.since)}))"
+    measures = ("allocated", "pending", "pending_jobs", "wanted")
+    names = ("on_record", "installed", "down", *measures)
+    moves = ", ".join(
+        f"sum({n}) as {n}, sum({n} * (t - {origin} - cell * {cell})) as {n}_late" for n in names
+    )
+    areas = ", ".join(f"{cell} * sum({n}) over in_time - coalesce({n}_late, 0) as {n}" for n in names)
+    means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in names[1:])
+    # A change counts for the rest of its own cell and for all of each later one, so nothing is sorted but cells.
+    result = scope.query(f"""{changes_sql(scope, measures)},
+moves as (
+    select cluster, pool, floor((t - {origin}) / {cell})::bigint as cell, {moves}
+    from changes group by cluster, pool, cell
+),
+cells as (
+    select cell, date_trunc('{step}', to_timestamp({origin} + cell * {cell})) as ts
+    from range(ceil(({period.until.timestamp()} - {origin}) / {cell})::bigint) numbers(cell)
+),
+areas as (
+    select cluster, pool, ts, {areas}
+    from (select distinct cluster, pool from covered) cross join cells left join moves using (cluster, pool, cell)
+    window in_time as (partition by cluster, pool order by cell)
+),
+means as (select cluster, pool, ts, round(sum(on_record), 3) / 3600 as hours, {means} from areas group by all)
+select {"cluster, pool, " if by_pool else ""}ts, coalesce(max(hours), 0) as hours,
+    sum(installed) as capacity_gpus,
+    sum(installed - least(coalesce(down, 0), installed)) as available_gpus,
+    sum(allocated) as allocated_gpus,
+    sum(pending) as pending_gpus,
+    sum(allocated + coalesce(pending, 0)) as demand_gpus,
+    sum(wanted) as wanted_gpus,
+    sum(pending_jobs) as pending_jobs
+from means group by all order by all""")
+    if result.data.is_empty():
+        raise no_history(scope)
+    return result
+
+
+def load_duration(scope: Scope, *, by_pool: bool = False, curves: tuple[str, ...] = tuple(_CURVES)) -> Result:
+    """The GPUs that each curve reached for each `time_share`: 0 gives the peak, 0.05 the 95th percentile.
+
+    `allocated` were held, `demand` held or waited for, and `wanted` held had each job started at once.
+    """
+    keys = "cluster, pool, " if by_pool else ""
+    measures = tuple(dict.fromkeys(name for curve in curves for name in _CURVES[curve][1]))
+    levels = "\n    union all\n    ".join(
+        f"select {keys}'{curve}' as curve, {_CURVES[curve][0]} as gpus, sum(seconds) as seconds "
+        "from steps where gpus is not null group by all"
+        for curve in curves
+    )
+    partition = f"partition by {keys}curve"
+    result = scope.query(f"""{steps_sql(scope, measures, by_pool=by_pool)},
+levels as (
+    {levels}
+),
+ranked as (
+    select *, sum(seconds) over ({partition} order by gpus desc) / sum(seconds) over ({partition}) as reached
+    from levels
+)
+select {keys}percent / 100 as time_share,
+    {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
+from ranked, range(101) shares(percent)
+where reached > least(percent / 100 + 1e-12, 1 - 1e-12)
+group by all order by all""")
+    if result.data.is_empty():
+        raise no_history(scope)
+    return result

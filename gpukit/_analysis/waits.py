@@ -1,0 +1,97 @@
+"""How long GPU jobs waited to start, with the waits that have no end beside them."""
+
+from dataclasses import dataclass
+
+from gpukit import _recipes
+from gpukit._analysis.window import no_history
+from gpukit._errors import MissingDataError, UsageError, suggest
+from gpukit._scope import Result, Scope
+
+_SIZE = """case when gpus <= 1 then '1' when gpus <= 2 then '2' when gpus <= 4 then '3-4'
+    when gpus <= 8 then '5-8' when gpus <= 16 then '9-16' when gpus <= 64 then '17-64' else '65+' end"""
+PERIODS = ("hour", "day", "week", "month")
+
+# What to select, and what to order by.
+_GROUPS = {
+    **{
+        unit: (f"date_trunc('{unit}', coalesce(submitted_at, started_at)) as {unit}", unit)
+        for unit in PERIODS
+    },
+    "size": (f"{_SIZE} as size", "min(gpus)"),
+    "user": ("user_name", "jobs desc, user_name"),
+    "account": ("account", "jobs desc, account"),
+    "pool": ("cluster, pool", "cluster, pool"),
+}
+
+
+@dataclass(frozen=True)
+class Waits:
+    """GPU jobs submitted in a selection. `jobs` are those with a known wait; the rest are counted apart."""
+
+    jobs: int
+    on_time_share: float | None
+    on_time_gpu_share: float | None
+    on_time_gpu_hour_share: float | None
+    mean_wait_s: float | None
+    median_wait_s: float | None
+    p95_wait_s: float | None
+    pending_jobs: int
+    abandoned_jobs: int
+    censored_late_jobs: int
+    censored_mean_wait_s: float | None
+    strict_on_time_share: float | None
+    unknown_gpu_jobs: int
+
+
+def waits(scope: Scope, by: str | None = None) -> Result:
+    """The fields of `Waits`, for the whole selection or for each group."""
+    if by is not None and by not in _GROUPS:
+        raise UsageError(f"Waits cannot be grouped by {by!r}. {suggest(str(by), _GROUPS)}")
+    key, order = _GROUPS[by] if by else ("", "")
+    result = scope.query(f"""with waited as (
+    select {key + ", " if by else ""}gpus, state,
+        case when gpus > 0 then queue_wait_s end as wait_s,
+        case when gpus > 0 then censored_wait_s end as censored_s,
+        wait_s <= target_wait_s as prompt,
+        censored_s > target_wait_s as overdue,
+        gpus * (epoch_us(held_until) - epoch_us(started_at)) / 3.6e9 as held_gpu_hours
+    from jobs join (select cluster, target_wait_s from clusters) using (cluster)
+    where gpus is distinct from 0 and {scope.where("jobs")}
+)
+select {_key_columns(key)}count(wait_s) as jobs,
+    avg(prompt::int) as on_time_share,
+    sum(gpus * prompt::int) / sum(gpus) filter (wait_s is not null) as on_time_gpu_share,
+    sum(held_gpu_hours * prompt::int) / nullif(sum(held_gpu_hours) filter (wait_s is not null), 0)
+        as on_time_gpu_hour_share,
+    avg(wait_s) as mean_wait_s,
+    median(wait_s) as median_wait_s,
+    quantile_cont(wait_s, 0.95) as p95_wait_s,
+    count(censored_s) filter (state = 'pending') as pending_jobs,
+    count(censored_s) - pending_jobs as abandoned_jobs,
+    count(*) filter (overdue) as censored_late_jobs,
+    avg(censored_s) as censored_mean_wait_s,
+    count(*) filter (prompt) / nullif(count(wait_s) + censored_late_jobs, 0) as strict_on_time_share,
+    count(*) - count(gpus) as unknown_gpu_jobs
+from waited{f" group by all order by {order}" if by else ""}""")
+    if not any(result.data[name].sum() for name in ("jobs", "pending_jobs", "abandoned_jobs")):
+        raise no_waits(scope)
+    return result
+
+
+def wait_summary(scope: Scope) -> Waits:
+    return Waits(**waits(scope).data.row(0, named=True))
+
+
+def no_waits(scope: Scope) -> MissingDataError:
+    jobs, submitted = scope.frame(
+        f"select count(*), count(queued_at) from jobs where gpus > 0 and {scope.where('jobs')}"
+    ).row(0)
+    if jobs and not submitted:
+        return MissingDataError("The job history has no submit times, so waits are unknown.", _recipes.JOBS)
+    if scope.frame("select count(*) = 0 from jobs").item():
+        return MissingDataError("Waits need a history of jobs, and there is none yet.", _recipes.JOBS)
+    return no_history(scope)
+
+
+def _key_columns(key: str) -> str:
+    return f"{key.rpartition(' as ')[2]}, " if key else ""
