@@ -16,6 +16,10 @@ class Thresholds(Section, frozen=True):
     latency_p99_ms: Positive | None = None  # the inference target; unset, P99 only has to be stable
     latency_growth: Positive = 1.5  # P99 under load over P99 at rest, above which it is not stable
 
+    # Regimes of utilization against memory; `mem_full_pct` and `low_util_pct` are edges too
+    mem_held_pct: Percent = 10
+    saturated_pct: Percent = 90
+
     # Headroom and expansion
     availability_share: tuple[Share, Share] = (0.8, 0.9)  # assumed where no outages are recorded
     margin_share: Share = 0.15
@@ -26,6 +30,9 @@ class Thresholds(Section, frozen=True):
     own_above_share: Share = 0.85
     rent_below_share: Share = 0.2
     costly_wait_hours: Positive = 3
+    wait_growth: Positive = 2  # recent over earlier mean wait, from which waits are growing
+    reference_gpu: str | None = None  # the unit of a mixed fleet; unset, its commonest model
+    gpu_factors: dict[str, Positive] = {}  # noqa: RUF012  # what the site holds each model to be worth
 
     # Training and hosts
     mfu_good_pct: Band = (40, 55)
