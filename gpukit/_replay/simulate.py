@@ -1,0 +1,142 @@
+"""A workload and a cluster in, start times out."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukit._replay.model import POLICIES, Cluster, Floats, Ints, Nodes, Spells, Workload
+
+
+def _record(floats: str = "", ints: str = "", flags: str = "", resources: str = "") -> np.dtype[Any]:
+    amounts = [("gpus", "f8"), ("cpus", "f8"), ("mem", "f8")]
+    kinds: list[tuple[str, Any]] = [(resources, amounts), (floats, "f8"), (ints, "i8"), (flags, "?")]
+    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
+
+
+_JOB = _record(
+    "gpus queued run limit start due", "id nodes slot owner lane next previous", "overstays", "each"
+)
+_NODE = _record("gpus spare", "chosen_in", resources="free then")
+_OWNER = _record("jobs gpus max_jobs max_gpus usage charged_at")
+_LANE = _record(ints="first last length place held_back")
+_CHANGE = _record("at", "node", resources="by")
+_ENTRY = _record("key", "job")
+_POOL = _record(
+    "now free latency reserved_from",
+    "policy running busy_lanes head refused search",
+    "spread anywhere reserved",
+)
+_PLENTY = 1e12  # stands for unknown CPUs or memory; infinity would not survive subtraction
+
+
+class Schedule(NamedTuple):
+    start_s: Floats  # infinite for a job that never fits; NaN in a pool that was not replayed
+    wait_s: Floats
+
+
+def simulate(workload: Workload, cluster: Cluster, pools: Iterable[int] | None = None) -> Schedule:
+    """Replay the given pools, by default all. Pools share nothing, so each is replayed alone."""
+    start_s = np.full(len(workload), np.nan)
+    for pool in np.unique(workload.pool) if pools is None else pools:
+        rows = np.flatnonzero(workload.pool == pool)
+        rows = rows[np.argsort(workload.queued_s[rows], kind="stable")]
+        if len(rows):
+            start_s[rows] = _simulate_pool(
+                workload, rows, cluster, np.flatnonzero(cluster.nodes.pool == pool)
+            )
+    return Schedule(start_s, start_s - workload.queued_s)
+
+
+def node_counts(gpus: Floats, recorded: Ints, node_gpus: Floats) -> Ints:
+    """The nodes that each job spans: as recorded, where these nodes allow it."""
+    fewest = np.ceil(gpus / node_gpus.max(initial=1) - 1e-9).astype(np.int64)
+    return np.maximum(np.maximum(np.minimum(recorded, len(node_gpus)), fewest), 1)
+
+
+def _simulate_pool(workload: Workload, rows: Ints, cluster: Cluster, members: Ints) -> Floats:
+    from gpukit._replay import engine  # numba takes half a second to import
+
+    anywhere = cluster.placement == "anywhere"
+    nodes = _nodes(cluster.nodes.take(members), anywhere)
+    jobs = _jobs(workload, rows, nodes, anywhere)
+    owners = _owners(int(jobs["owner"].max()) + 1, cluster, jobs["queued"][0])
+    if cluster.policy == "fairshare" or cluster.max_jobs is not None or cluster.max_gpus is not None:
+        jobs["lane"] = jobs["owner"]
+    pool = np.zeros(1, _POOL)
+    pool["free"], pool["latency"] = nodes["gpus"].sum(), cluster.latency_s
+    pool["policy"] = POLICIES.index(cluster.policy)
+    pool["spread"], pool["anywhere"] = cluster.placement == "spread", anywhere
+    state = engine.State(
+        jobs=jobs,
+        nodes=nodes,
+        owners=owners,
+        lanes=np.zeros(len(owners), _LANE),
+        changes=_changes(cluster, members, anywhere),
+        slots=np.zeros(jobs["nodes"].sum(), np.int32),
+        busy_lanes=np.zeros(len(owners), np.int32),
+        by_due=np.zeros(len(jobs), np.int32),
+        endings=np.zeros(len(jobs), _ENTRY),
+        turns=np.zeros(len(owners), _ENTRY),
+    )
+    engine.run(state, pool)
+    return jobs["start"]
+
+
+def _nodes(given: Nodes, anywhere: bool) -> Any:
+    if anywhere:
+        given = Nodes.of([given.gpus.sum()])
+    nodes = np.zeros(len(given), _NODE)
+    nodes["gpus"] = nodes["free"]["gpus"] = given.gpus
+    nodes["free"]["cpus"] = np.minimum(given.cpus, _PLENTY)
+    nodes["free"]["mem"] = np.minimum(given.mem_mib, _PLENTY)
+    return nodes
+
+
+def _jobs(workload: Workload, rows: Ints, nodes: Any, anywhere: bool) -> Any:
+    gpus, run_s = workload.gpus[rows], workload.run_s[rows]
+    spans = (
+        np.ones(len(rows), np.int64) if anywhere else node_counts(gpus, workload.nodes[rows], nodes["gpus"])
+    )
+    jobs = np.zeros(len(rows), _JOB)
+    jobs["id"], jobs["owner"] = np.arange(len(rows)), workload.owner[rows]
+    jobs["queued"], jobs["run"], jobs["start"] = workload.queued_s[rows], run_s, np.inf
+    jobs["limit"] = np.fmax(workload.limit_s[rows], run_s)
+    jobs["gpus"], jobs["nodes"], jobs["slot"] = gpus, spans, np.cumsum(spans) - spans
+    jobs["each"]["gpus"] = gpus / spans
+    if not anywhere:
+        for name, asked in (("cpus", workload.cpus), ("mem", workload.mem_mib)):
+            jobs["each"][name] = np.minimum(asked[rows] / spans, nodes["free"][name].max(initial=0))
+    return jobs
+
+
+def _owners(count: int, cluster: Cluster, first_s: float) -> Any:
+    owners = np.zeros(count, _OWNER)
+    owners["charged_at"] = first_s
+    for name, limits in (("max_jobs", cluster.max_jobs), ("max_gpus", cluster.max_gpus)):
+        owners[name] = np.inf if limits is None else limits[:count]
+    return owners
+
+
+def _changes(cluster: Cluster, members: Ints, anywhere: bool) -> Any:
+    """Spells as steps in each node's resources. Overlapping spells take no more GPUs than the node has."""
+    spells: Spells = cluster.absences.joined(cluster.outages)
+    spells = spells if anywhere else spells.joined(cluster.neighbours)
+    spells = spells.take(np.isin(spells.node, members) & (spells.end_s > spells.start_s))
+    node, at = np.tile(spells.node, 2), np.concatenate([spells.start_s, spells.end_s])
+    order = np.lexsort((at, node))
+    node, at = node[order], at[order]
+
+    def steps(amount: Floats) -> Floats:
+        return np.concatenate([-amount, amount])[order]
+
+    # Each node's steps sum to nothing, so one running total serves them all.
+    missing = np.maximum(np.cumsum(steps(spells.gpus)), -cluster.nodes.gpus[node])
+    changes = np.zeros(len(at), _CHANGE)
+    changes["at"], changes["node"] = (
+        np.maximum(at, -_PLENTY),
+        0 if anywhere else np.searchsorted(members, node),
+    )
+    changes["by"]["gpus"] = np.diff(missing, prepend=0)
+    changes["by"]["cpus"], changes["by"]["mem"] = steps(spells.cpus), steps(spells.mem_mib)
+    return changes[np.argsort(at, kind="stable")]
