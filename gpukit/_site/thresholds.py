@@ -31,8 +31,6 @@ class Thresholds(Section, frozen=True):
     rent_below_share: Share = 0.2
     costly_wait_hours: Positive = 3
     wait_growth: Positive = 2  # recent over earlier mean wait, from which waits are growing
-    reference_gpu: str | None = None  # the unit of a mixed fleet; unset, its commonest model
-    gpu_factors: dict[str, Positive] = {}  # noqa: RUF012  # what the site holds each model to be worth
 
     # Training and hosts
     mfu_good_pct: Band = (40, 55)
