@@ -1,0 +1,1 @@
+"""Seeded, made-up GPU clusters, written as the logs of real tools. Shares no code with gpukit."""

@@ -1,0 +1,81 @@
+"""A history, written out as the files that a site's tools would have left."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from numpy.random import Generator
+
+from generator.activity import Activity
+from generator.gpu_signals import gpu_signals
+from generator.host_signals import host_signals
+from generator.logs import applications, nvidia, slurm
+from generator.logs.site_file import site_file
+from generator.logs.sysstat import HostLog
+from generator.logs.text import save
+from generator.model import History, Pool
+
+HOST_TOOLS = {"iostat": HostLog.iostat, "mpstat": HostLog.mpstat, "sar": HostLog.sar_network}
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a site records, and how."""
+
+    description: str
+    interval_s: int = 600
+    smi_fields: tuple[str, ...] = ()  # none: the site keeps no GPU samples
+    smi_units: bool = True
+    sm_activity_from_s: int | None = None
+    host_tools: tuple[str, ...] = ()
+    host_interval_s: int = 600
+    sacct_without: tuple[str, ...] = ()
+    typed_gpus: bool = True
+    node_list: bool = True
+    node_events: bool = True
+    declared_capacity: bool = True
+    declared_limits: bool = True
+    noise: float = 2
+    parallel_disk: bool = False
+    compressed: bool = False
+
+
+def write_logs(rng: Generator, history: History, recording: Recording, folder: Path) -> None:
+    site, suffix = history.site, ".gz" if recording.compressed else ""
+    records = slurm.job_records(history, recording.typed_gpus)
+    save(folder / f"slurm/sacct.txt{suffix}", slurm.sacct(history, records, recording.sacct_without))
+    if recording.node_list:
+        save(folder / "slurm/nodes.txt", slurm.scontrol_nodes(history))
+    if recording.node_events:
+        save(folder / "slurm/events.txt", slurm.sacctmgr_events(history))
+    for pool in site.pools:
+        for name, text in _telemetry(rng, history, pool, recording):
+            save(folder / f"{name}{suffix}", text)
+
+    rules = [{"match": f"gpu/{{host}}.csv{suffix}"}] if recording.smi_fields else []
+    if any(pool.workload == "inference" for pool in site.pools):
+        rules.append({"match": f"latency/{{pool}}.csv{suffix}", "format": "latency-table"})
+    declared = recording.declared_capacity, recording.declared_limits
+    save(folder / "gpukit.toml", site_file(site, recording.description, rules, *declared))
+
+
+def _telemetry(rng: Generator, history: History, pool: Pool, how: Recording) -> Iterator[tuple[str, str]]:
+    """The name and the text of each of a pool's sampled logs."""
+    site, activity = history.site, Activity(history, pool, how.interval_s)
+    if how.smi_fields:
+        gpus = gpu_signals(rng, activity, how.noise)
+        for host in pool.hosts:
+            yield f"gpu/{host}.csv", nvidia.smi_csv(site, activity, gpus, host, how.smi_fields, how.smi_units)
+        if how.sm_activity_from_s is not None and pool.workload == "training":
+            yield (
+                f"dcgm/{pool.name}.json",
+                nvidia.sm_activity_json(site, activity, gpus, how.sm_activity_from_s),
+            )
+    if pool.workload == "inference":
+        yield f"latency/{pool.name}.csv", applications.latency_csv(rng, site, activity)
+    elif how.host_tools:
+        activity = Activity(history, pool, how.host_interval_s)
+        hosts = host_signals(rng, activity, how.parallel_disk)
+        for host in pool.hosts:
+            for tool in how.host_tools:
+                yield f"{tool}/{host}.txt", HOST_TOOLS[tool](HostLog(site, activity, hosts, host))

@@ -1,0 +1,189 @@
+"""What a generated site is made of. Times are whole seconds from the site's first midnight."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str  # as nvidia-smi prints it
+    gres: str  # as Slurm knows it
+    memory_mib: int
+    limit_w: int
+    idle_w: int
+    boost_mhz: int
+
+
+CARDS = {
+    card.gres: card
+    for card in (
+        Card("Tesla V100-SXM2-32GB", "v100", 32768, 300, 42, 1530),
+        Card("NVIDIA A100-SXM4-80GB", "a100", 81920, 400, 62, 1410),
+        Card("NVIDIA A40", "a40", 46068, 300, 31, 1740),
+        Card("NVIDIA L40S", "l40s", 46068, 350, 36, 2520),
+        Card("NVIDIA H100 80GB HBM3", "h100", 81559, 700, 72, 1980),
+        Card("NVIDIA H200", "h200", 143771, 700, 78, 1980),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Alike nodes behind one partition, and the rules of its scheduler."""
+
+    name: str
+    hosts: tuple[str, ...]
+    card: Card
+    gpus_per_node: int
+    cores: int = 64
+    memory_gib: int = 512
+    disk_mib_s: float = 2000
+    network_gbit_s: int = 100
+    workload: Literal["training", "inference"] = "training"
+    policy: Literal["fifo", "backfill", "fairshare"] = "backfill"
+    placement: Literal["pack", "spread"] = "pack"
+    exclusive: bool = False  # every job is given whole nodes, whatever it asked for
+    max_jobs_per_user: int | None = None
+    max_gpus_per_user: int | None = None
+    max_limit_s: int = 3 * DAY
+    latency_s: int = 1
+
+    @property
+    def gpus(self) -> int:
+        return len(self.hosts) * self.gpus_per_node
+
+
+@dataclass(frozen=True)
+class Program:
+    """Something that one user runs again and again, and how it behaves when nothing holds it back."""
+
+    name: str
+    user: str
+    account: str
+    pool: str
+    nodes: int
+    gpus_per_node: int
+    median_s: float
+    demand: float = 0  # its share of the pool's GPU-hours
+    array: int = 1  # tasks per submission
+    busy: float = 0.92
+    sm_active: float = 0.7
+    memory: float = 0.6
+    cpu_load: float = 0.4  # of the cores it holds
+    core_share: float = 1  # cores it asks for, over its GPUs' share of the node
+    read_mib_s: float = 15  # per GPU
+    startup_s: int = 90
+    checkpoint_every_s: int = HOUR
+    checkpoint_s: int = 40
+
+    @property
+    def gpus(self) -> int:
+        return self.nodes * self.gpus_per_node
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.user, self.name
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    program: Program
+    submit: int
+    eligible: int
+    work_s: float  # its run time when nothing holds it back
+    slack: float = 2  # the time limit over the run time that its owner expects
+    outcome: str = "COMPLETED"
+    patience_s: int = 30 * DAY  # after this long in the queue its owner cancels it
+    task: int | None = None  # its place in an array
+    luck: float = 0.5  # uniform; settles what varies from job to job, alike in every rerun
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A fault that makes jobs hold their GPUs for longer. It lies in some programs or in some hosts."""
+
+    cause: str
+    depth: float = 0  # the share of speed lost while it lasts
+    cover: float = 1  # the share of a run for which it lasts
+    idle_s: float = 0  # for idle allocations: the typical time left idle
+    symptom: str = ""  # which of the cause's several looks it has
+    programs: frozenset[tuple[str, str]] = frozenset()
+    hosts: frozenset[str] = frozenset()
+    device: int | None = None
+    since: int = 0
+
+
+@dataclass(frozen=True)
+class Outage:
+    host: str
+    start: int
+    end: int
+    state: Literal["DOWN", "DRAIN"]  # DOWN kills the node's jobs; DRAIN lets them finish first
+    reason: str
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: str
+    timezone: str
+    first_day: date
+    days: int
+    pools: tuple[Pool, ...]
+    jobs: tuple[Job, ...] = ()
+    stalls: tuple[Stall, ...] = ()
+    outages: tuple[Outage, ...] = ()
+    target_wait_s: int = 30 * MINUTE
+    target_share: float = 0.95
+
+    @property
+    def horizon(self) -> int:
+        return self.days * DAY
+
+    @property
+    def epoch(self) -> int:
+        return int(datetime.combine(self.first_day, time(), ZoneInfo(self.timezone)).timestamp())
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One record of the accounting log."""
+
+    job: Job
+    pool: Pool
+    submit: int
+    eligible: int
+    work_s: float
+    limit_s: int
+    state: str = "PENDING"
+    start: int | None = None
+    end: int | None = None
+    devices: dict[str, list[int]] = field(default_factory=dict)  # by host
+    stall: Stall | None = None
+    idle: tuple[float, float] = (0, 0)  # from and until, in seconds since its start
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.pool.gpus_per_node if self.pool.exclusive else self.job.program.gpus_per_node
+
+    @property
+    def gpus(self) -> int:
+        return self.gpus_per_node * self.job.program.nodes
+
+    @property
+    def cores_per_node(self) -> int:
+        share = self.gpus_per_node / self.pool.gpus_per_node * self.job.program.core_share
+        return max(1, int(self.pool.cores * min(1, share)))
+
+
+@dataclass(frozen=True)
+class History:
+    """What happened when a site's jobs met its scheduler."""
+
+    site: Site
+    attempts: list[Attempt]
+    outages: list[Outage]
