@@ -1,0 +1,149 @@
+-- What was sampled of each job. On a shared node it is known only when every shared device is idle.
+create or replace view _job_slices as
+with shared as (
+    select cluster, short_name, started_at, avg(sampled_s) as sampled_s, max(busy_pct) < 5 as all_idle,
+        avg(busy_pct) as busy_pct, avg(idle_share) as idle_share, arg_min(gpu, (busy_pct, gpu)) as gpu
+    from _gpu_slices where attribution = 'ambiguous' group by all
+)
+select cluster, job_id, attempt, short_name, gpu, started_at, attribution, sampled_s,
+    sampled_s * gpu_share / 3600 as gpu_hours, busy_pct, idle_share, sm_active_pct, tensor_active_pct,
+    peak_mem_mib, peak_mem_pct, power_w
+from _gpu_slices where job_id is not null
+union all by name
+select cluster, job_id, attempt, short_name, gpu, started_at, 'ambiguous' as attribution, sampled_s,
+    sampled_s * gpus / 3600 as gpu_hours, busy_pct as shared_busy_pct,
+    if(all_idle, busy_pct, null) as busy_pct, if(all_idle, idle_share, null) as idle_share
+from _sharers join shared using (cluster, short_name, started_at);
+
+-- The mean of what is known, by weight.
+create or replace macro _weighted(value, weight) as
+    sum(value * weight) / nullif(sum(if(value is null, 0, weight)), 0);
+
+-- What a GPU job that ran did with its GPUs, and how its hosts fared meanwhile. Figures cover the sampled time only.
+create or replace view job_usage as
+with devices as (
+    select cluster, job_id, attempt,
+        sum(gpu_hours) as sampled,
+        sum(gpu_hours) filter (busy_pct is not null) as measured,
+        sum(gpu_hours) filter (sm_active_pct is not null) as profiled,
+        _weighted(busy_pct, gpu_hours) / 100 as busy,
+        _weighted(sm_active_pct, gpu_hours) / 100 as effective,
+        _weighted(tensor_active_pct, gpu_hours) / 100 as tensor,
+        _weighted(shared_busy_pct, gpu_hours) / 100 as shared_busy,
+        max(peak_mem_mib) as top_mib, max(peak_mem_pct) as top_pct,
+        sum(idle_share * gpu_hours) as idle,
+        sum(power_w * sampled_s) / 3.6e6 as energy,
+        case when bool_or(attribution = 'ambiguous') then 'ambiguous' else max(attribution) end as how
+    from _job_slices group by all
+), stretches as (
+    select cluster, job_id, attempt, max(idle_s) as longest
+    from (
+        select cluster, job_id, attempt, stretch_id, sum(idle_s) as idle_s
+        from _job_slices join _idle_slices using (cluster, short_name, gpu, started_at)
+        where busy_pct is not null group by all
+    ) group by all
+), around as (
+    select cluster, job_id, attempt,
+        _weighted(cpu_pct, sampled_s) as cpu, _weighted(iowait_pct, sampled_s) as iowait,
+        _weighted(read_kib_s, sampled_s) as reads, _weighted(write_kib_s, sampled_s) as writes,
+        _weighted(await_ms, sampled_s) as awaits, _weighted(net_kib_s, sampled_s) as net
+    from (from _cpu_slices union all by name from _disk_slices union all by name from _net_slices)
+    join _hold_hours using (cluster, short_name, hour)
+    where started_at >= held_from and started_at < held_until group by all
+)
+select
+    cluster,
+    job_id,
+    attempt,
+    name, -- The job's name.
+    user_name,
+    account,
+    pool,
+    gpu_model,
+    state, -- As in jobs.
+    submitted_at, -- As in jobs.
+    started_at, -- When it started.
+    held_until, -- When it ended, or was last seen running.
+    gpus, -- GPUs allocated.
+    node_count, -- Hosts allocated.
+    gpus * (epoch(held_until) - epoch(started_at)) / 3600 as allocated_gpu_hours, -- GPUs x time held.
+    if(sampled > allocated_gpu_hours, allocated_gpu_hours, coalesce(sampled, 0))
+        as sampled_gpu_hours, -- Allocated GPU-hours that samples cover.
+    sampled_gpu_hours / nullif(allocated_gpu_hours, 0) as coverage_share, -- Sampled over allocated.
+    how as attribution, -- exact (by process, or the whole node), inferred (the most active devices) or ambiguous.
+    how = 'ambiguous' as ambiguous, -- Whether it ever shared a node with no record of who held which device.
+    sampled_gpu_hours * measured / sampled as measured_gpu_hours, -- Sampled GPU-hours that are known to be its own.
+    busy as busy_share, -- The share of its measured GPU-hours in which a kernel ran.
+    effective as effective_share, -- The mean share of SMs at work.
+    sampled_gpu_hours * profiled / sampled as profiled_gpu_hours, -- GPU-hours behind effective_share.
+    tensor as tensor_share, -- The mean share of cycles with a tensor pipe busy.
+    shared_busy as shared_busy_share, -- While ambiguous: the busy share of all the devices that it and its neighbours held.
+    top_mib as peak_mem_mib, -- The most memory in use on one of its devices.
+    top_pct as peak_mem_pct, -- The same, of the device's total.
+    sampled_gpu_hours * idle / sampled as idle_gpu_hours, -- Measured GPU-hours below 5% busy.
+    if(busy is not null, coalesce(longest, 0), null) as longest_idle_s, -- Its longest stretch with an idle device; pauses inside a busy hour are left out.
+    energy as energy_kwh, -- Board energy of the devices known to be its own.
+    cpu as host_cpu_pct, -- Its hosts' mean CPU use, neighbours included.
+    iowait as host_iowait_pct, -- Its hosts' mean iowait.
+    reads as host_read_kib_s, -- Mean reads of each host's busiest disk.
+    writes as host_write_kib_s, -- Mean writes of each host's busiest disk.
+    awaits as host_await_ms, -- Mean request time of each host's slowest working disk.
+    net as host_net_kib_s -- Mean traffic of each host's busiest interface, in its busier direction.
+from jobs
+left join devices using (cluster, job_id, attempt)
+left join stretches using (cluster, job_id, attempt)
+left join around using (cluster, job_id, attempt)
+where started_at is not null and gpus is distinct from 0;
+
+-- What a user's jobs did with their GPUs, over all the recorded time. Shares are weighted by GPU-hours.
+create or replace view user_usage as
+select
+    cluster,
+    user_name,
+    count(*) as jobs, -- GPU job attempts that ran.
+    sum(u.allocated_gpu_hours) as allocated_gpu_hours, -- GPUs x time held.
+    sum(u.sampled_gpu_hours) / nullif(sum(u.allocated_gpu_hours), 0) as coverage_share, -- Sampled over allocated.
+    1 - sum(coalesce(measured_gpu_hours, 0)) / nullif(sum(sampled_gpu_hours), 0)
+        as ambiguous_share, -- The share of sampled GPU-hours not known to be the user's own, which the figures leave out.
+    _weighted(u.busy_share, measured_gpu_hours) as busy_share, -- The share of measured GPU-hours in which a kernel ran.
+    _weighted(u.effective_share, profiled_gpu_hours) as effective_share, -- The mean share of SMs at work.
+    max(u.peak_mem_mib) as peak_mem_mib, -- The most memory in use on one device.
+    sum(u.idle_gpu_hours) as idle_gpu_hours, -- Measured GPU-hours below 5% busy.
+    max(u.longest_idle_s) as longest_idle_s, -- The longest stretch with an idle device in any job.
+    sum(u.energy_kwh) as energy_kwh -- Board energy of the devices known to be the user's.
+from job_usage u group by cluster, user_name;
+
+-- What a pool's GPUs did, over all the sampled time. Shared nodes count in full.
+create or replace view pool_usage as
+with devices as (
+    select cluster, pool, sum(hours) as sampled, sum(hours) filter (held) as sampled_held,
+        sum(if(attribution = 'ambiguous', hours, 0)) as shared,
+        _weighted(busy_pct, weight) / 100 as busy, _weighted(sm_active_pct, weight) / 100 as effective,
+        _weighted(busy_pct, if(held, weight, 0)) / 100 as held_busy,
+        max(peak_mem_mib) as top_mib, sum(idle_share * hours) filter (held) as idle,
+        max(stretch_s) as longest, sum(power_w * sampled_s) / 3.6e6 as energy
+    from (
+        select *, sampled_s * gpu_share / 3600 as hours, attribution is not null as held,
+            if(count(sampled_s) over (partition by cluster, pool) > 0, hours, samples * gpu_share) as weight
+        from _gpu_slices left join _idle_slices using (cluster, short_name, gpu, started_at)
+    ) group by all
+), allocations as (
+    select cluster, pool, sum(gpus * (epoch(held_until) - epoch(started_at))) / 3600 as allocated
+    from jobs where gpus > 0 group by all
+)
+select
+    cluster,
+    pool,
+    allocated as allocated_gpu_hours, -- GPUs x time held by jobs.
+    sampled as sampled_gpu_hours, -- GPU-hours that samples cover, allocated or not.
+    if(sampled_held > allocated, 1, coalesce(sampled_held, 0) / nullif(allocated, 0))
+        as coverage_share, -- The share of allocated GPU-hours that samples cover.
+    shared / nullif(sampled_held, 0) as ambiguous_share, -- The share of those that belong to no one job for certain.
+    busy as busy_share, -- The share of sampled GPU-hours in which a kernel ran.
+    held_busy as allocated_busy_share, -- The same, of allocated GPUs only.
+    effective as effective_share, -- The mean share of SMs at work.
+    top_mib as peak_mem_mib, -- The most memory in use on one device.
+    idle as idle_gpu_hours, -- Allocated GPU-hours below 5% busy.
+    if(idle is not null, coalesce(longest, 0), null) as longest_idle_s, -- The longest stretch with an allocated device idle.
+    energy as energy_kwh -- Board energy over the sampled time.
+from devices full join allocations using (cluster, pool);
