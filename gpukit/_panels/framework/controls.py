@@ -1,0 +1,158 @@
+"""A panel's inputs. Each checks a value given in code, and makes its own widget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ipywidgets
+
+from gpukit._errors import UsageError, suggest
+
+
+@dataclass(frozen=True)
+class Slider:
+    """Whole numbers if `step` is an int. `format` is d3's, such as ".0%" for a share."""
+
+    label: str
+    low: float
+    high: float
+    default: float
+    step: float = 1
+    format: str | None = None
+
+    def check(self, name: str, value: Any) -> None:
+        _check_number(name, value)
+
+    def widget(self, value: float) -> ipywidgets.ValueWidget:
+        whole = isinstance(self.step, int) and value == int(value)
+        return (ipywidgets.IntSlider if whole else ipywidgets.FloatSlider)(
+            value, **_track(self, value, value)
+        )
+
+
+@dataclass(frozen=True)
+class Range:
+    """A slider with two handles, whose value is (low, high)."""
+
+    label: str
+    low: float
+    high: float
+    default: tuple[float, float]
+    step: float = 1
+    format: str | None = None
+
+    def check(self, name: str, value: Any) -> None:
+        pair = isinstance(value, tuple | list) and len(value) == 2
+        if not (pair and all(isinstance(end, int | float) for end in value) and value[0] <= value[1]):
+            raise UsageError(
+                f"`{name}` is {value!r}; give two numbers, the lower first, like {self.default}."
+            )
+
+    def widget(self, value: tuple[float, float]) -> ipywidgets.ValueWidget:
+        return ipywidgets.FloatRangeSlider(value=value, **_track(self, *value))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of `options`: values, or labels that map to values. The default is the first."""
+
+    label: str
+    options: Sequence[Any] | Mapping[str, Any]
+    default: Any = None
+
+    def __post_init__(self) -> None:
+        if not self.offers(self.default):
+            object.__setattr__(self, "default", next(iter(self._values), None))
+
+    @property
+    def _labelled(self) -> list[tuple[str, Any]]:
+        if isinstance(self.options, Mapping):
+            return list(self.options.items())
+        return [(str(option), option) for option in self.options]
+
+    @property
+    def _values(self) -> list[Any]:
+        return [value for _, value in self._labelled]
+
+    def offers(self, value: Any) -> bool:
+        return value in self._values or (value is None and not self._values)
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.offers(value):
+            known = (str(option) for option in self._values if option is not None)
+            raise UsageError(f"`{name}` cannot be {value!r}. {suggest(str(value), known)}")
+
+    def widget(self, value: Any) -> ipywidgets.ValueWidget:
+        return ipywidgets.Dropdown(options=self._labelled, value=value)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A typed number, or None while the box is empty."""
+
+    label: str
+    default: float | None = None
+    placeholder: str = ""
+
+    def check(self, name: str, value: Any) -> None:
+        if value is not None:
+            _check_number(name, value)
+
+    def widget(self, value: float | None) -> ipywidgets.ValueWidget:
+        # The numeric boxes of ipywidgets cannot be empty, and would turn "not known" into 0.
+        text = "" if value is None else f"{value:.12g}"
+        return ipywidgets.Text(text, placeholder=self.placeholder, continuous_update=False)
+
+    @staticmethod
+    def parse(text: str) -> float | str | None:
+        """What was typed. Text that is no number stays text, for `check` to refuse."""
+        try:
+            value = float(text)
+        except ValueError:
+            return text.strip() or None
+        return int(value) if value.is_integer() else value
+
+
+@dataclass(frozen=True)
+class Text:
+    label: str
+    default: str = ""
+    placeholder: str = ""
+
+    def check(self, name: str, value: Any) -> None:
+        if not isinstance(value, str):
+            raise UsageError(f"`{name}` is {value!r}; give it as text, like {str(value)!r}.")
+
+    def widget(self, value: str) -> ipywidgets.ValueWidget:
+        return ipywidgets.Text(value, placeholder=self.placeholder, continuous_update=False)
+
+
+@dataclass(frozen=True)
+class Toggle:
+    label: str
+    default: bool = False
+
+    def check(self, name: str, value: Any) -> None:
+        if not isinstance(value, bool):
+            raise UsageError(f"`{name}` is {value!r}; give True or False.")
+
+    def widget(self, value: bool) -> ipywidgets.ValueWidget:
+        return ipywidgets.Checkbox(value, indent=False)
+
+
+Control = Slider | Range | Choice | Number | Text | Toggle
+
+
+def _check_number(name: str, value: Any) -> None:
+    if not isinstance(value, int | float) or not -float("inf") < value < float("inf"):
+        raise UsageError(f"`{name}` is {value!r}, which is not a number. Write it like 1500 or 0.85.")
+
+
+def _track(slider: Slider | Range, lowest: float, highest: float) -> dict[str, Any]:
+    """A slider's options. The track stretches to a value given in code, which it would otherwise clip."""
+    return {
+        "min": min(slider.low, lowest),
+        "max": max(slider.high, highest),
+        "step": slider.step,
+        "readout_format": slider.format or ",.6~f",
+    }

@@ -1,0 +1,65 @@
+"""Work off the main thread, where only the latest request matters."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+
+Report = Callable[[float | None, str], None]
+
+
+class _SupersededError(BaseException):
+    """Unwinds a task whose result nobody wants any more, past any `except Exception` in it."""
+
+
+_current: ContextVar["Worker | None"] = ContextVar("worker", default=None)
+
+
+def progress(done: float, total: float, text: str = "") -> None:
+    """Tell the panel how far its function has come. If its inputs have changed since, this stops it."""
+    if worker := _current.get():
+        worker.stop_if_stale()
+        worker.report(done / total if total else None, text)
+
+
+class Worker:
+    """Runs one task at a time. A new task replaces the one that is waiting, and makes the running one stale."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self._lock = threading.Lock()
+        self._waiting: Callable[[], None] | None = None
+        self._idle = threading.Event()
+        self._idle.set()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting = task
+            if self._idle.is_set():
+                self._idle.clear()
+                threading.Thread(target=self._work, name="gpukit-panel", daemon=True).start()
+
+    def stop_if_stale(self) -> None:
+        """For a task to call before it publishes anything."""
+        if self._waiting:
+            raise _SupersededError
+
+    def wait(self) -> None:
+        self._idle.wait()
+
+    def _work(self) -> None:
+        _current.set(self)
+        try:
+            while task := self._next():
+                with suppress(_SupersededError):
+                    task()
+        except BaseException:
+            self._idle.set()
+            raise
+
+    def _next(self) -> Callable[[], None] | None:
+        with self._lock:
+            task, self._waiting = self._waiting, None
+            if not task:
+                self._idle.set()
+            return task
