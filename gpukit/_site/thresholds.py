@@ -30,6 +30,8 @@ class Thresholds(Section, frozen=True):
     own_above_share: Share = 0.85
     rent_below_share: Share = 0.2
     costly_wait_hours: Positive = 3
+    slowdown_share: Share = 0.1  # from which a repeated job is slower than a month ago
+    storage_read_mib_s: Positive | None = None  # what one host can read; unset, the most it was seen to
     wait_growth: Positive = 2  # recent over earlier mean wait, from which waits are growing
 
     # Training and hosts
