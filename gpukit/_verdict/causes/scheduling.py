@@ -1,0 +1,59 @@
+"""Jobs that would fit wait behind one that does not."""
+
+import numpy as np
+
+from gpukit import _words as words
+from gpukit._replay import Policy
+from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
+from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.study import Study, Trial
+
+POLICY_NAMES: dict[Policy, str] = {
+    "fifo": "first come, first served",
+    "backfill": "backfill",
+    "fairshare": "backfill with fair share",
+    "firstfit": "first fit",
+}
+# firstfit is never a remedy: it reserves nothing, so it starves large jobs.
+_REMEDIES: tuple[Policy, ...] = ("backfill", "fairshare")
+_LOOSE_LIMIT = 0.25  # of its time limit that the median job uses
+
+
+def examine(inquiry: Inquiry) -> Suspect | None:
+    if not (part := inquiry.waiting.parts.get("scheduling")):
+        return None
+    forecast = inquiry.forecast
+    current = next(iter(forecast.trust.policies), None)
+    better = _better_policy(forecast, current) if current else "backfill"
+    if better is None:
+        return None
+    evidence = [waited(part, "by jobs that had room to start, while another job could not")]
+    if current:
+        evidence.append(f"The record is closest to a replay under {POLICY_NAMES[current]}.")
+    used = _limit_used(inquiry.study)
+    if used is not None and used < _LOOSE_LIMIT:
+        evidence.append(
+            f"The median job uses {words.share(used)} of its time limit, which hides gaps to backfill."
+        )
+    change = "fair share" if current == "backfill" and better == "fairshare" else POLICY_NAMES[better]
+    finding = inquiry.finding(
+        "scheduling",
+        part.gpu_hours,
+        summary="Jobs that would fit wait behind one that does not.",
+        evidence=evidence,
+        advice=f"Turn on {change}, ask for realistic time limits, and give short jobs a queue of their own.",
+        by_job=part.hours,
+    )
+    return Suspect(finding, policy=better, direct=current in ("fifo", None))
+
+
+def _better_policy(forecast: Forecast, current: Policy) -> Policy | None:
+    shares = {policy: forecast.fair_share(Trial(current), Trial(policy)) for policy in _REMEDIES}
+    best = max(shares, key=shares.__getitem__)
+    return best if best != current and shares[best] > forecast.recorded_share else None
+
+
+def _limit_used(study: Study) -> float | None:
+    jobs = study.model.history.asked
+    used = jobs.run_s[study.rows] / jobs.limit_s[study.rows]
+    return float(np.nanmedian(used)) if np.isfinite(used).any() else None

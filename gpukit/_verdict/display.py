@@ -1,0 +1,147 @@
+"""A verdict as plain text and as HTML. Both show the same sections."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from html import escape
+from typing import NamedTuple
+
+from gpukit import _words as words
+from gpukit._causes import Finding
+from gpukit._verdict.result import Verdict
+from gpukit._verdict.wording import capital, cause_name, remedy_names, span
+
+_WIDTH = 100
+_MOST_ITEMS = 6
+_TONES = {"yes": "#1f7fc1", "marginal": "#e69f00", "no": "#d55e00", "unknown": "#8c8c8c"}
+
+
+class Item(NamedTuple):
+    text: str
+    details: tuple[str, ...] = ()
+    command: str = ""
+
+
+def sections(verdict: Verdict) -> dict[str, list[Item]]:
+    several = len(verdict.pools) > 1
+    every = {
+        "Confidence": [Item(verdict.confidence)],
+        "Warnings": [Item(warning) for warning in verdict.warnings],
+        "Evidence": [Item(line) for line in _evidence(verdict)],
+        "Pools": [Item(_pool_line(pool)) for pool in verdict.pools if several],
+        "Findings, the most costly first": _few([_finding(finding, several) for finding in verdict.findings]),
+        "Remedies, each replayed alone": [
+            Item(
+                f"{capital(r.action)}{f' in {r.pool}' if several else ''}: {words.share(r.on_time_share)} on time"
+            )
+            for r in verdict.remedies
+        ],
+        "Also worth a look": _few([Item(f"{sign.summary} {sign.advice}") for sign in verdict.signs]),
+        "Not checked": list(_not_checked(verdict)),
+    }
+    return {title: items for title, items in every.items() if items}
+
+
+def _few(items: list[Item]) -> list[Item]:
+    if len(items) <= _MOST_ITEMS + 1:
+        return items
+    return [
+        *items[:_MOST_ITEMS],
+        Item(f"{len(items) - _MOST_ITEMS} more are in the JSON (--json, or to_dict())."),
+    ]
+
+
+def _evidence(verdict: Verdict) -> Iterator[str]:
+    yield from verdict.evidence
+    if verdict.waiting and verdict.target_met is False:
+        parts = sorted(verdict.waiting.items(), key=lambda part: -part[1])
+        shares = (
+            f"{cause_name(cause)[0].lower()}{cause_name(cause)[1:]} {words.share(share)}"
+            for cause, share in parts
+        )
+        yield f"The waiting, by what stood in the way: {', '.join(shares)}."
+    if needed := verdict.gpus_needed:
+        condition = f", if you {remedy_names(needed.assumes)}" if needed.assumes else ""
+        yield f"The target takes {span(needed.low, needed.high)} GPUs in all{condition}, with no margin for growth."
+
+
+def _pool_line(pool: Verdict) -> str:
+    facts = (
+        pool.gpus and words.count(pool.gpus, "GPU"),
+        pool.allocated_share is not None and f"{words.share(pool.allocated_share)} allocated",
+        pool.on_time_share is not None and f"{words.share(pool.on_time_share)} on time",
+    )
+    known = ", ".join(fact for fact in facts if fact)
+    return f"{pool.pool}{f' ({known})' if known else ''}. {pool.headline.answer}"
+
+
+def concerned(finding: Finding) -> list[str]:
+    groups = {
+        "Users": finding.users,
+        "Jobs": finding.jobs,
+        "Hosts": finding.hosts,
+        "Devices": finding.devices,
+    }
+    return [
+        f"{label}: {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
+        for label, names in groups.items()
+        if names
+    ]
+
+
+def _finding(finding: Finding, name_pool: bool) -> Item:
+    where = f" in {finding.pool}" if name_pool else ""
+    stake = (
+        "" if finding.gpu_hours is None else f", {words.count(round(finding.gpu_hours), 'GPU-hour')} at stake"
+    )
+    details = (" ".join(finding.evidence), "; ".join(concerned(finding)), finding.advice)
+    return Item(f"{cause_name(finding.cause)}{where}{stake}. {finding.summary}", tuple(filter(None, details)))
+
+
+def _not_checked(verdict: Verdict) -> Iterator[Item]:
+    for command in dict.fromkeys(check.needs for check in verdict.not_checked):
+        checks = [check for check in verdict.not_checked if check.needs == command]
+        pools = dict.fromkeys(check.pool for check in checks if check.pool)
+        where = f" (in {words.listing(pools, 3)})" if 0 < len(pools) < len(verdict.pools) else ""
+        causes = ", ".join(dict.fromkeys(check.cause for check in checks))
+        yield Item(f"{causes}{where}. {checks[0].why}".strip(), command=command)
+
+
+def as_text(verdict: Verdict) -> str:
+    lines = list(verdict.headline)
+    for title, items in sections(verdict).items():
+        lines += ["", title]
+        for item in items:
+            lines += textwrap.wrap(item.text, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
+            for detail in item.details:
+                lines += textwrap.wrap(detail, _WIDTH, initial_indent="    ", subsequent_indent="    ")
+            lines += [f"    $ {item.command}"] * bool(item.command)
+    # Names come from logs, and must not steer the terminal.
+    return "\n".join("".join(c if c.isprintable() or c == "\u3000" else " " for c in line) for line in lines)
+
+
+def as_html(verdict: Verdict, only: Iterable[str] | None = None) -> str:
+    """The three lines, then the sections whose titles start with one of `only`; by default, all."""
+    answer, reason, action = map(escape, verdict.headline)
+    head = (
+        f'<div style="border-left:5px solid {_TONES[verdict.enough]};padding:.3em 0 .3em 1em;margin:.4em 0 .9em">'
+        f'<div style="font-size:1.45em;font-weight:650;line-height:1.25;margin-bottom:.35em">{answer}</div>'
+        f'<div style="margin:.25em 0"><b>Why.</b> {reason}</div>'
+        f'<div style="margin:.25em 0"><b>What to do.</b> {action}</div></div>'
+    )
+    body = "".join(
+        f'<div style="font-weight:650;margin-top:.9em">{title}</div>'
+        f'<ul style="margin:.25em 0;padding-left:1.3em">{"".join(map(_html_item, items))}</ul>'
+        for title, items in sections(verdict).items()
+        if only is None or title.startswith(tuple(only))
+    )
+    # The classes keep MathJax away from the dollar signs in commands.
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em;line-height:1.45">{head}{body}</div>'
+
+
+def _html_item(item: Item) -> str:
+    details = "".join(f'<div style="opacity:.75">{escape(detail)}</div>' for detail in item.details)
+    style = (
+        "display:block;white-space:pre-wrap;overflow-wrap:anywhere;font-size:.85em;opacity:.8;background:none"
+    )
+    command = f'<code style="{style}">{escape(item.command)}</code>' if item.command else ""
+    return f'<li style="margin:.25em 0">{escape(item.text)}{details}{command}</li>'

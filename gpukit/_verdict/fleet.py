@@ -1,0 +1,141 @@
+"""The fleet's verdict, from those of its pools."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from gpukit import _recipes
+from gpukit import _words as words
+from gpukit._analysis.allocation import allocation
+from gpukit._analysis.waits import wait_summary
+from gpukit._scope import Scope
+from gpukit._verdict import wording
+from gpukit._verdict.case import NO_JOBS, costliest_first, optional, whole_pool
+from gpukit._verdict.result import GpusNeeded, Headline, Verdict
+
+T = TypeVar("T")
+
+# The share of the fleet's GPUs from which pools that cannot be judged make the whole unknown.
+_UNJUDGED_SHARE = 0.5
+_UNJUDGED_AND_TROUBLED_SHARE = 0.1
+
+
+def no_pools(scope: Scope) -> Verdict:
+    if scope.selection.given():
+        reason, action = "No GPU job or sample matches these filters.", "Widen them."
+    else:
+        reason, action = (
+            "The database holds no GPU jobs or samples.",
+            f"Export and ingest the jobs: {_recipes.JOBS}",
+        )
+    headline = Headline("Unknown: there is nothing to judge.", reason, action)
+    return Verdict(
+        headline=headline, enough="unknown", cause="unknown", confidence="None.", not_checked=NO_JOBS
+    )
+
+
+def combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
+    if len(pools) == 1:
+        return replace(pools[0], pools=tuple(pools))
+    ranked = worst_first(pools)
+    worst = ranked[0]
+    waits, hours = optional(wait_summary, scope), optional(allocation, whole_pool(scope))
+    met = [pool.target_met for pool in pools if pool.target_met is not None]
+    gpus = hours.gpus if hours else None
+    return replace(
+        worst,
+        headline=_headline(ranked, gpus),
+        cluster=worst.cluster if len({pool.cluster for pool in pools}) == 1 else None,
+        pool=None,
+        since=hours.since if hours else None,
+        until=hours.until if hours else None,
+        gpus=gpus,
+        target_met=False if worst.target_met is False else _all_met(ranked) if met else None,
+        on_time_share=waits.on_time_share if waits else None,
+        allocated_share=hours.allocated_share if hours else None,
+        gpus_needed=_gpus_needed(ranked),
+        evidence=tuple(f"{worst.pool}: {line}" for line in worst.evidence),
+        findings=costliest_first(finding for pool in pools for finding in pool.findings),
+        remedies=tuple(remedy for pool in ranked for remedy in pool.remedies),
+        signs=tuple(sign for pool in ranked for sign in pool.signs),
+        warnings=_once(warning for pool in ranked for warning in pool.warnings),
+        not_checked=tuple(check for pool in ranked for check in pool.not_checked),
+        pools=tuple(ranked),
+    )
+
+
+def worst_first(pools: Sequence[Verdict]) -> list[Verdict]:
+    """A small pool that cannot be judged does not hide the answer for the rest."""
+    total = sum(pool.gpus or 0 for pool in pools) or 1
+    unjudged = sum(pool.gpus or 0 for pool in pools if pool.enough == "unknown") / total
+
+    def rank(pool: Verdict) -> tuple[float, bool, bool, float]:
+        troubled = pool.target_met is False or (
+            pool.enough == "unknown" and pool.cause == "unknown" and _measured(pool)
+        )
+        order = {"no": 0, "marginal": 1, "yes": 3 if troubled else 5, "unknown": 6}[pool.enough]
+        if pool.enough == "unknown":
+            weighty = pool.trust == "red" or (pool.gpus or 0) / total >= _UNJUDGED_AND_TROUBLED_SHARE
+            order = 2 if troubled and weighty else 4 if unjudged > _UNJUDGED_SHARE else 6
+        at_stake = sum(finding.gpu_hours or 0 for finding in pool.findings if finding.cause == pool.cause)
+        return (
+            order,
+            pool.cause in ("none", "unknown"),
+            pool.trust == "untestable",
+            -(at_stake or pool.gpus or 0),
+        )
+
+    return sorted(pools, key=rank)
+
+
+def _measured(pool: Verdict) -> bool:
+    return bool(pool.evidence) and pool.target_met is None
+
+
+def _all_met(pools: Sequence[Verdict]) -> bool:
+    return not any(pool.target_met is False and pool.enough != "unknown" for pool in pools)
+
+
+def _headline(ranked: Sequence[Verdict], gpus: float | None) -> Headline:
+    worst = ranked[0]
+    answer, reason, action = worst.headline
+    alike = [pool for pool in ranked if (pool.enough, pool.cause) == (worst.enough, worst.cause)]
+    unjudged = [pool for pool in ranked if pool.enough == "unknown"]
+    if worst.enough == "yes":
+        gpus = sum(pool.gpus or 0 for pool in ranked if pool.enough == "yes") or None
+        condition = ", once a cheaper cause is fixed" if worst.target_met is False else ""
+        answer = f"Yes: {wording.enough_gpus(gpus)}{', once the pools share them' if worst.cause == 'pool_walls' else condition}."
+        reason = (
+            f"In pool {worst.pool}: {reason}"
+            if worst.target_met is not None or worst.cause == "none"
+            else reason
+        )
+    else:
+        word, _, rest = answer.partition(": ")
+        answer = f"{word}: in pool {worst.pool}, {rest}"
+    if len(alike) > 1 and worst.cause not in ("none", "unknown"):
+        reason += f" The same goes for {words.listing((pool.pool for pool in alike[1:]), 3)}."
+    if unjudged and worst.enough != "unknown":
+        answer += f" Not judged: {words.listing((pool.pool for pool in unjudged), 3)}."
+    return Headline(answer, reason, action)
+
+
+def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
+    """All that is installed, and what each pool lacks. Pools that are to be merged lack it only once."""
+    if ranked[0].gpus_needed is None:
+        return None
+    lacking: dict[object, tuple[float, float]] = {}
+    assumes: list[str] = []
+    for pool in ranked:
+        if (needed := pool.gpus_needed) and pool.gpus:
+            key = (pool.cluster, None if "pool_walls" in needed.assumes else pool.pool)
+            low, high = lacking.get(key, (0, 0))
+            lacking[key] = max(low, needed.low - pool.gpus), max(high, needed.high - pool.gpus)
+            assumes += needed.assumes
+    installed = sum(pool.gpus or 0 for pool in ranked)
+    low, high = (round(installed + sum(ends)) for ends in zip(*lacking.values(), strict=True))
+    return GpusNeeded(low, high, _once(assumes))
+
+
+def _once(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))

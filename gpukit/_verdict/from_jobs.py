@@ -1,0 +1,240 @@
+"""The verdict on a pool that has a job history."""
+
+import math
+from dataclasses import dataclass, replace
+
+from gpukit import _recipes
+from gpukit import _words as words
+from gpukit._analysis.allocation import over_capacity
+from gpukit._causes import Finding, NotChecked
+from gpukit._verdict import causes, remedies, wording
+from gpukit._verdict.case import Case, costliest_first
+from gpukit._verdict.causes import capacity, user_limits
+from gpukit._verdict.causes.suspect import Inquiry, Suspect
+from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.queue import names_hosts
+from gpukit._verdict.remedies import Plan
+from gpukit._verdict.result import Enough, GpusNeeded, Headline, Remedy, Verdict
+from gpukit._verdict.sizing import Curve, Sizing, size_pool
+from gpukit._verdict.study import Study
+from gpukit._verdict.trust import grade_replay
+
+_OVERFULL_SHARE = 0.02  # of the installed GPU-hours, held on top of them
+_COMPARED_GROWTH = 0.1  # the purchase that remedies are ranked beside, where none is needed
+
+
+@dataclass(frozen=True)
+class Workings:
+    """What lies behind a verdict, for charts and what-ifs. With no fitting policy there is no plan or size."""
+
+    case: Case
+    inquiry: Inquiry
+    suspects: tuple[Suspect, ...]
+    plan: Plan | None = None
+    sizing: Sizing | None = None
+
+    @property
+    def forecast(self) -> Forecast:
+        return self.inquiry.forecast
+
+
+@dataclass(frozen=True)
+class _Answer:
+    enough: Enough
+    cause: str
+    headline: Headline
+    findings: tuple[Finding, ...] = ()
+
+
+def investigate(case: Case, study: Study) -> Workings:
+    inquiry = _inquiry(case, study)
+    forecast = inquiry.forecast
+    traces = [
+        *causes.suspects(inquiry),
+        *(remedies.from_telemetry(study, f) for f in case.telemetry.findings),
+    ]
+    suspects = remedies.substantial(inquiry, traces, bool(case.target_met))
+    if not forecast.trust.policies or not case.hours.gpus:
+        return Workings(case, inquiry, tuple(suspects))
+    plan = remedies.make_plan(forecast, suspects)
+    assumed = [] if case.target_met else remedies.configuration(plan.suspects)
+    curve = Curve(forecast, forecast.trust.policies[0], case.hours.gpus, assumed)
+    sizing = size_pool(curve, forecast.target)
+    # Limits that hardly bind on a full cluster, or only do harm to lift there, may be all that binds on a larger.
+    if sizing.low is None and (limit := user_limits.examine(inquiry)) and limit.cause not in sizing.assumes:
+        sizing = size_pool(replace(curve, suspects=[*assumed, limit]), forecast.target)
+    return Workings(case, inquiry, tuple(suspects), plan, sizing)
+
+
+def _inquiry(case: Case, study: Study) -> Inquiry:
+    waits, hours = case.waits, case.hours
+    assert waits and waits.on_time_share is not None and hours.since and hours.until
+    overfull = over_capacity(case.whole_pool).data["excess_share"].sum() > _OVERFULL_SHARE
+    # Where only the jobs that never ran make it miss the target, they must count in what is to be cured.
+    strict = waits.on_time_share >= case.site.target.share
+    recorded = (waits.strict_on_time_share or 0) if strict else waits.on_time_share
+    return Inquiry(
+        forecast=Forecast(study, grade_replay(study, overfull), recorded),
+        since_s=hours.since.timestamp(),
+        until_s=hours.until.timestamp(),
+        allocated_gpu_hours=hours.allocated_gpu_hours or 0,
+        down_gpu_hours=round((hours.installed_gpu_hours or 0) - (hours.available_gpu_hours or 0), 3),
+    )
+
+
+def judge(workings: Workings) -> Verdict:
+    case, inquiry = workings.case, workings.inquiry
+    own = [s.finding for s in workings.suspects if s.finding not in case.telemetry.findings]
+    findings = costliest_first([*own, *case.telemetry.findings])
+    if case.target_met:
+        waste = case.costliest_waste(findings)
+        answer = _Answer("yes", waste.cause if waste else "none", wording.target_met(case, waste))
+    elif workings.plan and workings.sizing:
+        answer = _replayed(workings, workings.plan, workings.sizing)
+    else:
+        answer = _unreplayed(workings, findings)
+    return case.verdict(
+        answer.enough,
+        answer.cause,
+        answer.headline,
+        _confidence(workings),
+        trust=inquiry.forecast.trust.grade,
+        gpus_needed=gpus_needed(workings.sizing),
+        evidence=(*wording.record(case), *_evidence(workings)),
+        findings=(*own, *answer.findings),
+        remedies=_remedies(workings),
+        waiting={cause: part.share for cause, part in inquiry.waiting.parts.items()},
+        not_checked=_not_checked(inquiry.study),
+    )
+
+
+def gpus_needed(sizing: Sizing | None) -> GpusNeeded | None:
+    if sizing is None or sizing.low is None or sizing.high is None:
+        return None
+    return GpusNeeded(math.ceil(sizing.low), math.ceil(sizing.high), sizing.assumes)
+
+
+def _replayed(workings: Workings, plan: Plan, sizing: Sizing) -> _Answer:
+    case = workings.case
+    if plan.main:
+        return _Answer(plan.enough, plan.main.cause, wording.curable(case, plan))
+    hours = case.hours
+    has_grown = (hours.gpus or 0) * (hours.hours or 0) > (hours.installed_gpu_hours or 0) + 1
+    if has_grown and sizing.low is not None and sizing.low <= (hours.gpus or 0):
+        return _Answer("marginal", "capacity", wording.grown(case))
+    advice = wording.purchase(case, sizing, workings.inquiry.study.node_size)
+    finding = capacity.finding(workings.inquiry, hours.allocated_share, advice)
+    return _Answer("no", "capacity", wording.too_few(case, plan, gpus_needed(sizing), advice), (finding,))
+
+
+def _unreplayed(workings: Workings, findings: tuple[Finding, ...]) -> _Answer:
+    case, hours = workings.case, workings.case.hours
+    waste = sum(finding.gpu_hours or 0 for finding in case.telemetry.findings)
+    useful = ((hours.allocated_gpu_hours or 0) - waste) / (hours.available_gpu_hours or math.inf)
+    missing = f"To get a size, {_would_help(workings)}."
+    if useful > case.site.thresholds.full_share:
+        headline = Headline(
+            f"No: {wording.the_gpus(hours.gpus)} cannot keep up.",
+            f"{wording.service(case)}, and jobs put {words.share(useful)} of the GPU time to use.",
+            f"Plan for more GPUs, but order none on this alone. {missing}",
+        )
+        finding = capacity.finding(workings.inquiry, hours.allocated_share, headline.action)
+        return _Answer("no", "capacity", headline, (finding,))
+    top = findings[0] if findings else None
+    headline = Headline(
+        "Unknown: jobs wait, but the record does not show that GPUs are short.",
+        f"{wording.service(case)}. {top.summary if top else 'The replay cannot reproduce those waits.'}",
+        f"Buy nothing yet. {top.advice + ' ' if top else ''}{missing}",
+    )
+    return _Answer("unknown", top.cause if top else "unknown", headline)
+
+
+def _would_help(workings: Workings) -> str:
+    study, trust = workings.inquiry.study, workings.forecast.trust
+    model = study.model
+    if trust.overfull:
+        return "correct [[capacity]] in gpukit.toml, which is below what jobs held"
+    if trust.grade == "untestable":
+        return "find out why the jobs that never ran were held, since hardly any other job waited"
+    limits = model.limits[study.pool]
+    lacking = {
+        "declare the pool's size and its changes under [[capacity]] in gpukit.toml": (
+            workings.case.hours.capacity_basis == "inferred"
+        ),
+        "ingest the outages from sacctmgr show event": not model.machines.outages_logged,
+        "export jobs with NodeList and Eligible": not names_hosts(model.history, model.machines, study.pool),
+        "declare any per-user limits in gpukit.toml": not limits or limits.inferred,
+    }
+    wanted = [what for what, lacks in lacking.items() if lacks][:2]
+    return words.listing(
+        [*wanted, "choose a period with no reservation or change of policy (--since, --until)"]
+    )
+
+
+def _confidence(workings: Workings) -> str:
+    trust = workings.forecast.trust
+    if workings.case.target_met:
+        predicted = wording.confidence(trust) if trust.policies else "No other size is predicted."
+        return f"The answer is measured, not predicted. {predicted}"
+    return wording.confidence(trust)
+
+
+def _evidence(workings: Workings) -> list[str]:
+    plan, sizing, gpus = workings.plan, workings.sizing, workings.case.hours.gpus or 0
+    lines = []
+    if plan and len(plan.suspects) > 1:
+        low, high = (words.share(pick(plan.together)) for pick in (min, max))
+        lines.append(
+            f"All remedies together put {low if low == high else f'{low} to {high}'} of jobs on time."
+        )
+    if plan and plan.starving:
+        lines.append(
+            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs, so it counts for nothing."
+        )
+    if sizing and sizing.with_unserved:
+        lines.append("The higher size also serves the jobs that waited past the target and never ran.")
+    if sizing and "user_limits" in sizing.assumes:
+        kept = [suspect for suspect in sizing.curves[0].suspects if suspect.cause != "user_limits"]
+        ceiling = replace(sizing.curves[0], suspects=kept).ceiling
+        if ceiling < workings.forecast.target:
+            lines.append(
+                f"With the per-user limits kept, no size reaches the target: it stops near {words.share(ceiling)}."
+            )
+    if sizing and sizing.low and sizing.low > gpus and plan and plan.enough != "no":
+        lines.append(
+            "The size needed leaves out any fix to machines or jobs: it is what to buy if those fail."
+        )
+    return lines
+
+
+def _remedies(workings: Workings) -> tuple[Remedy, ...]:
+    """Each alone, beside adding nodes alone."""
+    plan, sizing, study = workings.plan, workings.sizing, workings.inquiry.study
+    if plan is None or sizing is None:
+        return ()
+    best = sizing.curves[0]
+    short = sizing.low - best.gpus if sizing.low and sizing.low > best.gpus else _COMPARED_GROWTH * best.gpus
+    added = math.ceil(short / study.node_size)
+    buying = Curve(workings.forecast, best.policy, best.gpus)
+    action = f"add {words.count(added * study.node_size, 'GPU')}"
+    rows = [
+        *(
+            Remedy(cause, study.name, wording.remedy_names([cause]), share)
+            for cause, share in plan.alone.items()
+        ),
+        Remedy("capacity", study.name, action, buying.share_at(buying.size(added))),
+    ]
+    return tuple(sorted(rows, key=lambda remedy: -remedy.on_time_share))
+
+
+def _not_checked(study: Study) -> list[NotChecked]:
+    history, machines = study.model.history, study.model.machines
+    checks = []
+    if not machines.outages_logged:
+        checks.append(NotChecked("availability", _recipes.NODE_EVENTS, "No outages are recorded."))
+    whole_nodes = study.node_size > 1 and not (history.asked.gpus[study.rows] % study.node_size).any()
+    if not whole_nodes and not names_hosts(history, machines, study.pool):
+        checks.append(NotChecked("fragmentation", _recipes.JOBS, "The jobs do not name their hosts."))
+    if history.jobs["user_name"].is_null().all():
+        checks.append(NotChecked("user_limits", _recipes.JOBS, "The jobs do not name their users."))
+    return checks

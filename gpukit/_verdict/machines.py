@@ -1,0 +1,151 @@
+"""The nodes behind a history: listed ones where there is a list, else as many as the capacity implies."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+import polars as pl
+
+from gpukit._replay import Cluster, Nodes, Spells
+from gpukit._replay.model import Floats, Ints
+from gpukit._scope import Scope
+from gpukit._store.quoting import literal
+from gpukit._verdict.history import History, in_pools
+
+_CLOCK_SLACK_S = 120
+
+
+@dataclass(frozen=True)
+class Machines:
+    cluster: Cluster
+    names: tuple[str | None, ...]  # by node; None for one that no log names
+    stay_row: Ints  # the history's stays on known nodes
+    stay_node: Ints
+    outages_logged: bool
+
+
+def load_machines(scope: Scope, history: History) -> Machines:
+    where = in_pools(history.cluster, history.pools)
+    hosts = scope.frame(f"""select pool, host, short_name, gpus, cpus, mem_mib
+from (select *, short_host(host) as short_name from _gpu_hosts) left join (
+    select cluster, short_host(host) as short_name, max(cpus) as cpus, max(mem_mib) as mem_mib
+    from nodes group by all
+) using (cluster, short_name) where {where}""")
+    sizes = scope.frame(
+        f"select pool, epoch(since) as since_s, gpus, gpus_per_node from capacity where {where} "
+        "and gpus is not null order by since nulls first"
+    )
+    spellings = scope.frame(f"select host, short_name from hosts where cluster = {literal(history.cluster)}")
+    stays = _stays(history, spellings)
+    hosts = _longest_serving_first(hosts, stays)
+
+    node_sizes = [_node_size(history, i, sizes.filter(pool=pool)) for i, pool in enumerate(history.pools)]
+    table = pl.concat(
+        _pool_nodes(hosts.filter(pool=pool), sizes.filter(pool=pool), size).with_columns(pool_index=index)
+        for index, (pool, size) in enumerate(zip(history.pools, node_sizes, strict=True))
+    ).with_row_index("node")
+    nodes = Nodes.of(
+        table["gpus"].to_numpy(), cpus=table["cpus"], mem_mib=table["mem_mib"], pool=table["pool_index"]
+    )
+    absences = (_absences(nodes, i, sizes.filter(pool=pool)) for i, pool in enumerate(history.pools))
+    named = table.select("node", "short_name")
+    stays = stays.join(named, on="short_name")
+    cluster = Cluster(
+        nodes=nodes,
+        absences=reduce(Spells.joined, absences),
+        outages=_outages(scope, where, named, nodes, stays),
+        neighbours=_neighbours(scope, history.cluster, spellings.join(named, on="short_name")),
+        placement="anywhere" if None in node_sizes else "packed",
+    )
+    logged = scope.frame(f"select count(*) > 0 from node_events where cluster = {literal(history.cluster)}")
+    return Machines(cluster, tuple(table["host"]), _ints(stays["row"]), _ints(stays["node"]), logged.item())
+
+
+def _ints(values: pl.Series) -> Ints:
+    return values.to_numpy().astype(np.int64)
+
+
+def _stays(history: History, spellings: pl.DataFrame) -> pl.DataFrame:
+    row, host = history.stays
+    stays = {"row": row, "host": host, "start_s": history.start_s[row], "end_s": history.end_s[row]}
+    return pl.DataFrame(stays).join(spellings, on="host").drop("host")
+
+
+def _longest_serving_first(hosts: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """A dated capacity does not say which nodes came or went. They are taken from the end of this order."""
+    served = stays.group_by("short_name").agg(served=pl.max("end_s") - pl.min("start_s"))
+    ranked = hosts.join(served, on="short_name", how="left")
+    return ranked.sort("served", "host", descending=[True, False], nulls_last=True).drop("served")
+
+
+def _node_size(history: History, pool: int, sizes: pl.DataFrame) -> float | None:
+    stated = sizes["gpus_per_node"].drop_nulls()
+    if len(stated) and stated[-1] > 0:
+        return float(stated[-1])
+    jobs = history.workload
+    spanning = (jobs.pool == pool) & (jobs.nodes > 0)
+    return float(np.ceil(jobs.gpus[spanning] / jobs.nodes[spanning]).max()) if spanning.any() else None
+
+
+def _pool_nodes(hosts: pl.DataFrame, sizes: pl.DataFrame, node_size: float | None) -> pl.DataFrame:
+    """Where the size of a node is unknown, each GPU stands for one."""
+    size = node_size or 1.0
+    hosts = hosts.with_columns(pl.col("gpus").fill_null(size))
+    missing = max(sizes["gpus"].to_numpy().max(initial=0) - hosts["gpus"].to_numpy().sum(), 0)
+    unnamed = pl.DataFrame({"gpus": np.minimum(missing - np.arange(0, missing, size), size)})
+    host_resources = pl.col("cpus", "mem_mib")
+    return pl.concat([hosts, unnamed], how="diagonal_relaxed").with_columns(
+        host_resources.fill_null(host_resources.max()).fill_null(np.inf)
+    )
+
+
+def _absences(nodes: Nodes, pool: int, sizes: pl.DataFrame) -> Spells:
+    if sizes.is_empty():
+        return Spells.of()
+    members = np.flatnonzero(nodes.pool == pool)
+    full = nodes.gpus[members]
+    edges = np.concatenate([[-np.inf], sizes["since_s"].to_numpy()[1:], [np.inf]])
+    absent: Floats = np.clip(np.cumsum(full) - sizes["gpus"].to_numpy()[:, None], 0, full)
+    period, member = np.nonzero(absent)
+    return Spells.of(members[member], edges[period], edges[period + 1], gpus=absent[period, member])
+
+
+def _outages(scope: Scope, where: str, named: pl.DataFrame, nodes: Nodes, stays: pl.DataFrame) -> Spells:
+    """A draining node is out once its last job ends, and any node is back when a job starts on it."""
+    events = scope.frame(
+        "select short_host(host) as short_name, epoch(since) as since_s, "
+        f"coalesce(epoch(until), 'infinity') as until_s from _outages where {where}"
+    ).join(named, on="short_name")
+    if events.is_empty():
+        return Spells.of()
+    stays = stays.sort("start_s").select("node", "start_s", clear_s=pl.col("end_s").cum_max().over("node"))
+    nearest = {"left_on": "probe_s", "right_on": "start_s", "by": "node", "check_sortedness": False}
+    events = (
+        events.with_columns(probe_s=pl.col("since_s") + _CLOCK_SLACK_S)
+        .sort("probe_s")
+        .join_asof(stays, **nearest)  # type: ignore[arg-type]
+        .drop("start_s")
+        .join_asof(stays.drop("clear_s"), strategy="forward", **nearest)  # type: ignore[arg-type]
+        .select(
+            "node", out=pl.max_horizontal("since_s", "clear_s"), back=pl.min_horizontal("until_s", "start_s")
+        )
+        .filter(pl.col("back") > pl.col("out"))
+    )
+    node = _ints(events["node"])
+    return Spells.of(node, events["out"], events["back"], gpus=nodes.gpus[node])
+
+
+def _neighbours(scope: Scope, cluster: str, named: pl.DataFrame) -> Spells:
+    jobs = scope.frame(
+        f"""select node, start_s, end_s, cpus, mem_mib from (
+    select unnest(hosts) as host, epoch(started_at) as start_s, epoch(coalesce(ended_at, seen_at)) as end_s,
+        coalesce(cpus, 0) / len(hosts) as cpus, coalesce(mem_mib, 0) / len(hosts) as mem_mib
+    from _jobs where cluster = {literal(cluster)} and gpus = 0 and end_s > start_s
+) join named using (host) order by all""",
+        named=named,
+    )
+    return Spells.of(jobs["node"], jobs["start_s"], jobs["end_s"], cpus=jobs["cpus"], mem_mib=jobs["mem_mib"])
+
+
+def with_cluster(machines: Machines, **settings: object) -> Machines:
+    return replace(machines, cluster=replace(machines.cluster, **settings))  # type: ignore[arg-type]
