@@ -13,6 +13,10 @@ from gpukit._scope import Result, Scope
 # Clocks differ by seconds between one job's end and the next one's start. Less than this is no finding.
 _OVER_CAPACITY_SHARE = 0.002
 
+# A pool's availability is measured if its cluster logs node events and the pool's hosts are known.
+HAS_OUTAGE_LOG = """cluster in (select cluster from node_events)
+        and (cluster, pool) in (select cluster, pool from _gpu_hosts where gpus > 0)"""
+
 
 @dataclass(frozen=True)
 class Allocation:
@@ -28,8 +32,16 @@ class Allocation:
     pending_gpu_hours: float | None
     allocated_share: float | None
     availability_share: float | None
+    allocated_gpus: float | None  # on average
+    pending_gpus: float | None
     pools: pl.DataFrame
     sql: str
+
+    @property
+    def assumptions(self) -> list[str]:
+        if self.availability_share is not None:
+            return []
+        return ["No outages are recorded, so every installed GPU counts as available."]
 
 
 def pool_hours(scope: Scope) -> Result:
@@ -54,9 +66,10 @@ select cluster, pool, basis, since, until, on_record as hours, gpus, gpu_model, 
     installed - least(coalesce(down, 0), installed) as available_gpu_hours,
     allocated as allocated_gpu_hours,
     pending as pending_gpu_hours,
+    allocated / on_record as allocated_gpus,
+    pending / on_record as pending_gpus,
     allocated / nullif(available_gpu_hours, 0) as allocated_share,
-    case when cluster in (select cluster from node_events)
-        and (cluster, pool) in (select cluster, pool from _gpu_hosts where gpus > 0)
+    case when {HAS_OUTAGE_LOG}
     then available_gpu_hours / nullif(installed, 0) end as availability_share
 from totals join periods using (cluster, pool) left join sizes using (cluster, pool)
 order by cluster, pool""")
@@ -71,11 +84,18 @@ def allocation(scope: Scope) -> Allocation:
     totals = pools.select(
         pl.min("since"),
         pl.max("until", "hours"),
-        *(pl.when(pl.col(name).count() > 0).then(pl.sum(name)).alias(name) for name in sums),
+        *map(known_sum, sums),
         weighted_mean("allocated_share", "available_gpu_hours"),
         weighted_mean("availability_share", "installed_gpu_hours"),
+        allocated_gpus=known_sum("allocated_gpus"),
+        pending_gpus=known_sum("pending_gpus"),
     )
     return Allocation(**totals.row(0, named=True), pools=pools, sql=sql)
+
+
+def known_sum(name: str) -> pl.Expr:
+    """The sum of the known values; null if there are none."""
+    return pl.when(pl.col(name).count() > 0).then(pl.sum(name)).alias(name)
 
 
 def weighted_mean(value: str, weight: str) -> pl.Expr:

@@ -1,5 +1,9 @@
 """Demand over time, and sorted by size: the demand curve and its load-duration curve."""
 
+from dataclasses import dataclass
+
+import polars as pl
+
 from gpukit._analysis.spans import changes_sql, steps_sql
 from gpukit._analysis.window import Window, no_history, window
 from gpukit._errors import UsageError, suggest
@@ -9,19 +13,38 @@ from gpukit._store.quoting import literal
 # The most days that each step is chosen for, so that a chart has at most about 1,500 points.
 _STEPS = {"minute": 1, "hour": 45, "day": 1500, "week": 10_000, "month": float("inf")}
 
-# Each load-duration curve's level, and the measures in it.
+# Each curve's level, and the measures in it.
 _CURVES = {
     "allocated": ("allocated", ("allocated",)),
     "demand": ("allocated + coalesce(pending, 0)", ("allocated", "pending")),
     "wanted": ("wanted", ("wanted",)),
 }
+_QUEUES = {"pending": "pending_gpus", "pending_jobs": "pending_jobs"}
 
 
-def step_for(period: Window) -> str:
-    return next(step for step, days in _STEPS.items() if period.days <= days)
+@dataclass(frozen=True)
+class Cover:
+    """A fleet against the GPUs wanted, to the nearest percent of the time."""
+
+    time_share: float  # in which it is large enough
+    used_share: float  # by the work that fits in it
+    median_gpus: float
+    p95_gpus: float
 
 
-def demand_curve(scope: Scope, step: str | None = None, *, by_pool: bool = False) -> Result:
+def step_for(period: Window, finest: str | None = None) -> str:
+    """The finest step that a chart of `period` can hold. One that is asked for may be crowded, within reason."""
+    steps = list(_STEPS)[list(_STEPS).index(finest) if finest else 0 :]
+    return next(step for step in steps if period.days <= _STEPS[step] * (4 if finest else 1))
+
+
+def demand_curve(
+    scope: Scope,
+    step: str | None = None,
+    *,
+    by_pool: bool = False,
+    measures: tuple[str, ...] = ("allocated", "pending", "pending_jobs", "wanted"),
+) -> Result:
     """Mean GPUs in each step of the site's calendar, over the `hours` of it on record; NULL in a gap."""
     period = window(scope)
     step = step or step_for(period)
@@ -29,7 +52,10 @@ def demand_curve(scope: Scope, step: str | None = None, *, by_pool: bool = False
         raise UsageError(f"{step!r} is not a step. {suggest(str(step), _STEPS)}")
     cell = 60 if step == "minute" else 3600
     origin = f"epoch(date_trunc('{'minute' if cell == 60 else 'hour'}', {literal(period.since)}))"
-    measures = ("allocated", "pending", "pending_jobs", "wanted")
+    curves = [
+        f"sum({level}) as {name}_gpus" for name, (level, needs) in _CURVES.items() if {*needs} <= {*measures}
+    ]
+    curves += [f"sum({name}) as {column}" for name, column in _QUEUES.items() if name in measures]
     names = ("on_record", "installed", "down", *measures)
     moves = ", ".join(
         f"sum({n}) as {n}, sum({n} * (t - {origin} - cell * {cell})) as {n}_late" for n in names
@@ -55,11 +81,7 @@ means as (select cluster, pool, ts, round(sum(on_record), 3) / 3600 as hours, {m
 select {"cluster, pool, " if by_pool else ""}ts, coalesce(max(hours), 0) as hours,
     sum(installed) as capacity_gpus,
     sum(installed - least(coalesce(down, 0), installed)) as available_gpus,
-    sum(allocated) as allocated_gpus,
-    sum(pending) as pending_gpus,
-    sum(allocated + coalesce(pending, 0)) as demand_gpus,
-    sum(wanted) as wanted_gpus,
-    sum(pending_jobs) as pending_jobs
+    {", ".join(curves)}
 from means group by all order by all""")
     if result.data.is_empty():
         raise no_history(scope)
@@ -95,3 +117,17 @@ group by all order by all""")
     if result.data.is_empty():
         raise no_history(scope)
     return result
+
+
+def cover(curves: pl.DataFrame, gpus: float) -> Cover:
+    """What `gpus` would cover of the frame that `load_duration` gives."""
+    if not gpus > 0:
+        raise UsageError(f"`gpus` is {gpus}; give a number above 0.")
+    wanted = pl.col("wanted_gpus")
+    figures = curves.select(
+        time_share=1 - pl.col("time_share").filter(wanted <= gpus).min().fill_null(1),
+        used_share=wanted.clip(upper_bound=gpus).rolling_mean(2).mean() / gpus,
+        median_gpus=wanted.filter(time_share=0.5).first(),
+        p95_gpus=wanted.filter(time_share=0.05).first(),
+    )
+    return Cover(**figures.row(0, named=True))

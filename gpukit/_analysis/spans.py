@@ -21,6 +21,7 @@ _FROM_SAMPLES = {
     "pending_jobs": "pending_jobs",
     "wanted": "allocated_gpus + coalesce(pending_gpus, 0)",
 }
+_NEEDS = {"wanted": "allocated"}
 
 
 def spans_sql(scope: Scope, measures: tuple[str, ...], split: str | None = None) -> str:
@@ -42,9 +43,8 @@ def spans_sql(scope: Scope, measures: tuple[str, ...], split: str | None = None)
         for name in measures
         for amount, since, until in [_FROM_JOBS[name]]
     )
-    zeros = ", ".join(
-        f"case when has_{name.replace('wanted', 'allocated')} then 0 end as {name}" for name in measures
-    )
+    zeros = "".join(f", case when has_{_NEEDS.get(name, name)} then 0 end as {name}" for name in measures)
+    from_samples = "".join(f", {_FROM_SAMPLES[name]} as {name}" for name in measures)
     return f"""with covered as ({_split(covered, split)}),
 work as ({_part_of_jobs(scope) if partial else _whole_jobs(scope)}),
 unclipped as (
@@ -58,17 +58,16 @@ unclipped as (
     union all by name
     select cluster, pool, since, until, gpus as down from _outages where {scope.where("_outages")}{from_jobs}
     union all by name
-    select cluster, pool, 'pool_samples' as basis, since, until,
-        {", ".join(f"{_FROM_SAMPLES[name]} as {name}" for name in measures)}
+    select cluster, pool, 'pool_samples' as basis, since, until{from_samples}
     from _pool_spells
 ),
 spans as (
     select cluster, pool, period, epoch_us(greatest(u.since, c.since)) / 1e6 as t0,
-        epoch_us(least(u.until, c.until)) / 1e6 as t1, installed, down, {", ".join(measures)}
+        epoch_us(least(u.until, c.until)) / 1e6 as t1, {", ".join(("installed", "down", *measures))}
     from unclipped u join covered c using (cluster, pool)
     where coalesce(u.basis, c.basis) = c.basis and greatest(u.since, c.since) < least(u.until, c.until)
     union all by name
-    select cluster, pool, period, epoch_us(since) / 1e6 as t0, epoch_us(until) / 1e6 as t1, 1 as on_record,
+    select cluster, pool, period, epoch_us(since) / 1e6 as t0, epoch_us(until) / 1e6 as t1, 1 as on_record
         {zeros}
     from covered
 )"""
@@ -107,7 +106,7 @@ _JOB_FACTS = """user_name, state, time_limit_s, started_at, held_until, queued_a
 
 def _split(covered: str, unit: str | None) -> str:
     if unit is None:
-        return f"select *, null::timestamptz as period from ({covered})"
+        return f"select *, timestamptz 'epoch' as period from ({covered})"
     return f"""select * replace (greatest(since, period) as since, least(until, period + interval 1 {unit}) as until)
     from (select *, unnest(range(date_trunc('{unit}', since), until, interval 1 {unit})) as period from ({covered}))"""
 

@@ -1,11 +1,16 @@
 """How long GPU jobs waited to start, with the waits that have no end beside them."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
 
 from gpukit import _recipes
-from gpukit._analysis.window import no_history
+from gpukit import _words as words
+from gpukit._analysis.window import no_history, window
 from gpukit._errors import MissingDataError, UsageError, suggest
 from gpukit._scope import Result, Scope
+from gpukit._store.quoting import literal
 
 _SIZE = """case when gpus <= 1 then '1' when gpus <= 2 then '2' when gpus <= 4 then '3-4'
     when gpus <= 8 then '5-8' when gpus <= 16 then '9-16' when gpus <= 64 then '17-64' else '65+' end"""
@@ -42,18 +47,32 @@ class Waits:
     strict_on_time_share: float | None
     unknown_gpu_jobs: int
 
+    @property
+    def censored(self) -> str:
+        """The sentence that goes beside every wait figure."""
+        counts = {"still pending": self.pending_jobs, "cancelled while waiting": self.abandoned_jobs}
+        parts = [f"{words.count(count, 'job')} {fate}" for fate, count in counts.items() if count]
+        if not parts:
+            return "No job was left pending or cancelled while waiting."
+        return (
+            f"Not counted: {words.listing(parts)}, after {words.duration(self.censored_mean_wait_s)} on average. "
+            f"With the {self.censored_late_jobs:,} that outwaited the target as late, "
+            f"{words.share(self.strict_on_time_share, 1)} were on time."
+        )
 
-def waits(scope: Scope, by: str | None = None) -> Result:
-    """The fields of `Waits`, for the whole selection or for each group."""
+
+def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None) -> Result:
+    """The fields of `Waits`, for the whole selection or for each group. The target is each site's, unless given."""
     if by is not None and by not in _GROUPS:
         raise UsageError(f"Waits cannot be grouped by {by!r}. {suggest(str(by), _GROUPS)}")
     key, order = _GROUPS[by] if by else ("", "")
+    target = "target_wait_s" if target_s is None else literal(target_s)
     result = scope.query(f"""with waited as (
     select {key + ", " if by else ""}gpus, state,
         case when gpus > 0 then queue_wait_s end as wait_s,
         case when gpus > 0 then censored_wait_s end as censored_s,
-        wait_s <= target_wait_s as prompt,
-        censored_s > target_wait_s as overdue,
+        wait_s <= {target} as prompt,
+        censored_s > {target} as overdue,
         gpus * (epoch_us(held_until) - epoch_us(started_at)) / 3.6e9 as held_gpu_hours
     from jobs join (select cluster, target_wait_s from clusters) using (cluster)
     where gpus is distinct from 0 and {scope.where("jobs")}
@@ -74,15 +93,32 @@ select {_key_columns(key)}count(wait_s) as jobs,
     count(*) - count(gpus) as unknown_gpu_jobs
 from waited{f" group by all order by {order}" if by else ""}""")
     if not any(result.data[name].sum() for name in ("jobs", "pending_jobs", "abandoned_jobs")):
-        raise no_waits(scope)
+        raise _no_waits(scope)
     return result
 
 
-def wait_summary(scope: Scope) -> Waits:
-    return Waits(**waits(scope).data.row(0, named=True))
+def wait_summary(scope: Scope, *, target_s: float | None = None) -> Waits:
+    return Waits(**waits(scope, target_s=target_s).data.row(0, named=True))
 
 
-def no_waits(scope: Scope) -> MissingDataError:
+def waits_over_time(scope: Scope, unit: str | None, *, target_s: float | None = None) -> tuple[str, Result]:
+    """By `unit`, or by one that suits the period; coarser if a chart could not hold it. Returns the unit too."""
+    try:
+        days = window(scope).days
+    except MissingDataError:
+        days = 0  # a snapshot of a queue has waits, and no period
+    fitting = "hour" if days <= 3 else "day" if days <= 70 else "week" if days <= 700 else "month"
+    unit = max(unit or fitting, "hour" if days <= 45 else "day", key=PERIODS.index)
+    return unit, waits(scope, unit, target_s=target_s)
+
+
+def worst_served(groups: pl.DataFrame, share: str) -> dict[str, Any] | None:
+    """The group with the lowest `share`, among those with too many jobs for it to be chance."""
+    telling = groups.drop_nulls(share).filter(pl.col("jobs") >= pl.min_horizontal(20, pl.max("jobs")))
+    return telling.sort(share, maintain_order=True).row(0, named=True) if len(telling) else None
+
+
+def _no_waits(scope: Scope) -> MissingDataError:
     jobs, submitted = scope.frame(
         f"select count(*), count(queued_at) from jobs where gpus > 0 and {scope.where('jobs')}"
     ).row(0)

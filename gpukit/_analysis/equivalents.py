@@ -1,0 +1,74 @@
+"""A mixed fleet's GPU-hours in equivalents of one reference model."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from gpukit._analysis.allocation import pool_hours
+from gpukit._hardware.catalogue import catalogue
+from gpukit._hardware.speed import equivalents
+from gpukit._scope import Scope
+
+
+@dataclass(frozen=True)
+class Equivalents:
+    """`pools` has each pool's `factor`, and its hours in reference GPUs; NULL where a model's worth is unknown."""
+
+    reference: str | None
+    pools: pl.DataFrame
+    sql: str
+
+    @property
+    def allocated_hours(self) -> float:
+        return float(self.pools["allocated_equivalent_hours"].sum())
+
+
+def equivalent_hours(scope: Scope, reference: str | None = None) -> Equivalents:
+    """A card is worth the site's own factor, else its estimated training speed over the reference's.
+
+    The reference is the one given, else the site's, else the known model with most installed GPU-hours. A pool of
+    several models is worth the mean of its hosts.
+    """
+    known = catalogue(scope.site.catalogue)
+    pools, sql = pool_hours(scope)
+    hosts = scope.frame(
+        f"select cluster, pool, gpu_model, sum(gpus) as cards from _gpu_hosts where {scope.where('_gpu_hosts')} "
+        "and gpu_model is not null and gpus > 0 group by all"
+    )
+    unlisted = pools.join(hosts, on=["cluster", "pool"], how="anti").select(
+        "cluster", "pool", "gpu_model", cards=1.0
+    )
+    models = pl.concat([hosts, unlisted], how="vertical_relaxed")
+    by_size = pools.sort("installed_gpu_hours", descending=True, nulls_last=True)["gpu_model"].drop_nulls()
+    named = reference or known.reference_gpu
+    unit = known.gpu(named).id if named else next(filter(None, map(known.matches, by_size)), None)
+    found = equivalents(models["gpu_model"].drop_nulls().unique(), unit, known) if unit else {}
+    worth = (
+        models.join(
+            pl.DataFrame(
+                [(name, each.factor, each.basis) for name, each in found.items()],
+                {"gpu_model": pl.String, "factor": pl.Float64, "basis": pl.String},
+                orient="row",
+            ),
+            on="gpu_model",
+            how="left",
+        )
+        .group_by("cluster", "pool")
+        .agg(
+            factor=pl.when(~pl.col("factor").has_nulls()).then(
+                pl.col("factor").dot("cards") / pl.sum("cards")
+            ),
+            factor_basis=pl.col("basis").drop_nulls().unique().sort().str.join("; "),
+        )
+    )
+    hours = ("installed_gpu_hours", "available_gpu_hours", "allocated_gpu_hours")
+    table = pools.join(worth, on=["cluster", "pool"], how="left", maintain_order="left").select(
+        "cluster",
+        "pool",
+        "gpu_model",
+        "factor",
+        "factor_basis",
+        *hours,
+        (pl.col(*hours) * pl.col("factor")).name.replace("_gpu_", "_equivalent_", literal=True),
+    )
+    return Equivalents(unit, table, sql)

@@ -1,0 +1,173 @@
+"""Headroom in GPU-days: what the fleet can supply, less the work that was asked of it."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from gpukit import _recipes
+from gpukit._analysis.allocation import HAS_OUTAGE_LOG, known_sum, weighted_mean
+from gpukit._analysis.spans import spans_sql
+from gpukit._analysis.window import covered_sql, no_history
+from gpukit._errors import MissingDataError, UsageError
+from gpukit._scope import Result, Scope
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """The selected pools together, in GPU-days. Backlog and abandoned work are unknown without a job history."""
+
+    availability_share: float
+    measured: bool  # whether every pool's availability comes from its outages
+    supply_gpu_days: float
+    served_gpu_days: float
+    backlog_gpu_days: float | None
+    abandoned_gpu_days: float | None
+    growth_gpu_days: float
+    margin_gpu_days: float
+    demand_gpu_days: float  # served, backlog, abandoned and growth
+    headroom_gpu_days: float  # before the margin
+    spare_gpu_days: float  # after it
+    low_gpu_days: float  # the headroom over the range of an assumed availability
+    high_gpu_days: float
+    usual_gpu_days: float | None  # the headroom if demand were mean duration x job count
+    spare_gpus: float | None  # `spare_gpu_days` as GPUs installed throughout
+    pools: pl.DataFrame
+    sql: str
+
+    @property
+    def reading(self) -> str:
+        if self.high_gpu_days < 0:
+            return "Demand exceeds supply: too few GPUs if that lasts, unless the work is wasteful."
+        if self.low_gpu_days < 0:
+            return "Whether supply covers demand depends on availability, which is not recorded."
+        return "Supply covers demand. If jobs queue all the same, look at scheduling and data loading."
+
+
+def gpu_days(
+    scope: Scope,
+    by: str | None = None,
+    *,
+    availability: float | None = None,
+    growth: float = 0,
+    margin: float = 0,
+) -> Result:
+    """Supply and demand for each pool of known size, and for each `period` if `by` is a unit such as "week".
+
+    Backlog is the work still waiting at the end. Abandoned jobs are those given up after the target wait. A job
+    that never ran is taken to last as long as its owner's jobs do on average, within its time limit.
+    """
+    _check(availability, growth, margin)
+    low, high = scope.site.thresholds.availability_share if availability is None else (availability,) * 2
+    measured = (
+        f"case when {availability is None} and {HAS_OUTAGE_LOG} then 1 - least(down / installed, 1) end"
+    )
+    result = scope.query(f"""{spans_sql(scope, ("allocated",), by)},
+totals as (
+    select cluster, pool, period, sum(on_record * (t1 - t0)) / 86400 as days, max(t1) as last_s, min(t0) as first_s,
+        sum(installed * (t1 - t0)) / 86400 as installed, coalesce(sum(down * (t1 - t0)), 0) / 86400 as down,
+        sum(allocated * (t1 - t0)) / 86400 as served
+    from spans group by all
+),
+runs as (select *, (epoch_us(held_until) - epoch_us(started_at)) / 1e6 as run_s from work),
+unserved as (
+    select cluster, pool, gpus * coalesce(run_s, least(coalesce(owner_s, pool_s), time_limit_s)) / 86400 as work,
+        epoch_us(queued_at) / 1e6 as queued_s, epoch_us(waited_until) / 1e6 as left_s,
+        started_at is null and state = 'pending' as waiting,
+        started_at is null and state <> 'pending' as given_up
+    from runs
+    left join (select cluster, pool, user_name, avg(run_s) as owner_s from runs group by all)
+        using (cluster, pool, user_name)
+    left join (select cluster, pool, avg(run_s) as pool_s from runs group by all) using (cluster, pool)
+    join clusters using (cluster)
+    where waited_until > queued_at and (not given_up or censored_wait_s > target_wait_s)
+),
+unmet as (
+    select cluster, pool, period,
+        sum(work) filter (not given_up and (waiting or left_s >= last_s)) as backlog,
+        sum(work) filter (given_up and queued_s >= first_s) as abandoned
+    from totals join unserved using (cluster, pool)
+    where queued_s < last_s and (waiting or left_s >= first_s) group by all
+),
+ran as (
+    select cluster, pool, period, sum(run_s) / 86400 as job_days from totals join runs using (cluster, pool)
+    where epoch_us(started_at) / 1e6 >= first_s and epoch_us(started_at) / 1e6 < last_s group by all
+),
+known as (select cluster, pool, bool_or(basis = 'jobs' and has_pending) as has_queue from covered group by all)
+select cluster, pool, {"period, " if by else ""}days, installed as installed_gpu_days,
+    {measured} as measured_share,
+    coalesce(measured_share, {(low + high) / 2}) as availability_share,
+    installed * availability_share as supply_gpu_days,
+    served as served_gpu_days,
+    case when has_queue then coalesce(backlog, 0) end as backlog_gpu_days,
+    case when has_queue then coalesce(abandoned, 0) end as abandoned_gpu_days,
+    (served + coalesce(backlog_gpu_days, 0) + coalesce(abandoned_gpu_days, 0)) * {1 + growth} as demand_gpu_days,
+    supply_gpu_days - demand_gpu_days as headroom_gpu_days,
+    installed * coalesce(measured_share, {low}) - demand_gpu_days as low_gpu_days,
+    installed * coalesce(measured_share, {high}) - demand_gpu_days as high_gpu_days,
+    supply_gpu_days - demand_gpu_days * {1 + margin} as spare_gpu_days,
+    spare_gpu_days / nullif(days * availability_share, 0) as spare_gpus,
+    supply_gpu_days - job_days as usual_gpu_days
+from totals join known using (cluster, pool)
+left join unmet using (cluster, pool, period) left join ran using (cluster, pool, period)
+where installed > 0 and served is not null
+order by all""")
+    if result.data.is_empty():
+        raise _no_supply(scope)
+    return result
+
+
+def headroom(
+    scope: Scope, *, availability: float | None = None, growth: float = 0, margin: float | None = None
+) -> Headroom:
+    """Availability is measured where outages are recorded, else assumed; the margin is the site's."""
+    margin = scope.site.thresholds.margin_share if margin is None else margin
+    pools, sql = gpu_days(scope, availability=availability, growth=growth, margin=margin)
+    sums = [name for name in Headroom.__annotations__ if name in pools.columns and "_gpu" in name]
+    totals = pools.select(
+        *map(known_sum, sums),
+        weighted_mean("availability_share", "installed_gpu_days"),
+        measured=pl.col("measured_share").is_not_null().all(),
+        growth_gpu_days=pl.sum("demand_gpu_days") * growth / (1 + growth),
+        margin_gpu_days=pl.sum("demand_gpu_days") * margin,
+    )
+    return Headroom(**totals.row(0, named=True), pools=pools, sql=sql)
+
+
+def weekly_headroom(scope: Scope, *, availability: float | None = None, growth: float = 0) -> Result:
+    """Each week's headroom, as GPUs so that part weeks compare. Backlog weighs on every week that it outlasts."""
+    pools = gpu_days(scope, "week", availability=availability, growth=growth)
+    weeks = pools.data.group_by(week="period").agg(
+        pl.max("days"),
+        pl.sum("headroom_gpu_days"),
+        headroom_gpus=(pl.col("headroom_gpu_days") / pl.col("days")).sum(),
+    )
+    # The backlog of a whole queue would swamp a week of which only hours are on record.
+    return Result(weeks.filter(pl.col("days") >= pl.max("days") / 2).sort("week"), pools.sql)
+
+
+def usual_availability(scope: Scope) -> float:
+    """What `headroom` takes when none is given: each pool's own, or the middle of the assumed range."""
+    assumed = sum(scope.site.thresholds.availability_share) / 2
+    share = scope.frame(f"""{spans_sql(scope, ())}
+select sum(case when {HAS_OUTAGE_LOG} then installed - least(down, installed) else installed * {assumed} end)
+    / nullif(sum(installed), 0)
+from (
+    select cluster, pool, sum(installed * (t1 - t0)) as installed, coalesce(sum(down * (t1 - t0)), 0) as down
+    from spans group by all
+)""").item()
+    return assumed if share is None else share
+
+
+def _check(availability: float | None, growth: float, margin: float) -> None:
+    if availability is not None and not 0 < availability <= 1:
+        raise UsageError(f"`availability` is {availability}; give a share above 0 and at most 1, like 0.85.")
+    if not growth > -1:
+        raise UsageError(f"`growth` is {growth}; give a share above -1, like 0.2 for 20% more work.")
+    if not margin >= 0:
+        raise UsageError(f"`margin` is {margin}; give a share of 0 or more, like 0.15.")
+
+
+def _no_supply(scope: Scope) -> MissingDataError:
+    if scope.frame(f"select count(*) from ({covered_sql(scope)}) where has_allocated").item():
+        return MissingDataError("Headroom needs the number of GPUs installed.", _recipes.NODES)
+    return no_history(scope)

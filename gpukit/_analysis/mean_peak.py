@@ -1,0 +1,63 @@
+"""What sizing on the mean, or on the peak, would have come to."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from gpukit import _words as words
+from gpukit._analysis.spans import steps_sql
+from gpukit._analysis.window import no_history
+from gpukit._scope import Scope
+
+
+@dataclass(frozen=True)
+class MeanPeak:
+    """Demand is the GPUs wanted: those that would have been held had every job started at once."""
+
+    days: float
+    mean_gpus: float
+    peak_gpus: float
+    capacity_gpus: float | None  # mean installed
+    above_mean_share: float  # of the time: a fleet sized on the mean would queue
+    idle_at_peak_share: float | None  # of a fleet sized on the peak
+    above_capacity_share: float | None
+    jobs_per_day: float | None
+    busiest_day_jobs: int | None
+    longest_job_s: float | None
+    data: pl.DataFrame
+    sql: str
+
+    @property
+    def reading(self) -> str:
+        return (
+            f"A fleet sized on the mean would queue {words.share(self.above_mean_share)} of the time, and one "
+            f"sized on the peak would stand {words.share(self.idle_at_peak_share)} idle."
+        )
+
+
+def mean_peak(scope: Scope) -> MeanPeak:
+    data, sql = scope.query(f"""{steps_sql(scope, ("wanted",), by_pool=False)},
+levels as (select installed, wanted, sum(seconds) as seconds from steps where wanted is not null group by all),
+overall as (select sum(seconds) as total_s, sum(wanted * seconds) / sum(seconds) as mean_gpus from levels),
+daily as (
+    select date_trunc('day', to_timestamp(quarter * 900)) as day, sum(jobs) as jobs, max(longest_s) as longest_s
+    from (
+        select epoch_us(least(queued_at, started_at)) // 900000000 as quarter, count(*) as jobs,
+            max(epoch_us(held_until) - epoch_us(started_at)) / 1e6 as longest_s
+        from work semi join covered on covered.cluster = work.cluster and covered.pool = work.pool
+            and least(queued_at, started_at) >= since and least(queued_at, started_at) < until
+        group by all
+    ) group by all
+)
+select total_s / 86400 as days, mean_gpus, max(wanted) as peak_gpus,
+    sum(installed * seconds) / sum(seconds) filter (installed is not null) as capacity_gpus,
+    sum(seconds * (wanted > mean_gpus + 1e-6)::int) / total_s as above_mean_share,
+    1 - mean_gpus / nullif(max(wanted), 0) as idle_at_peak_share,
+    sum(seconds * (wanted > installed)::int) / total_s as above_capacity_share,
+    (select sum(jobs) from daily) * 86400 / total_s as jobs_per_day,
+    (select max(jobs)::bigint from daily) as busiest_day_jobs,
+    (select max(longest_s) from daily) as longest_job_s
+from levels, overall group by total_s, mean_gpus""")
+    if data.is_empty():
+        raise no_history(scope)
+    return MeanPeak(**data.row(0, named=True), data=data, sql=sql)

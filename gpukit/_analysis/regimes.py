@@ -1,0 +1,183 @@
+"""Utilization against memory: where the sampled time lies, and whose it is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from gpukit._analysis.sampled import no_samples, rollup_sql
+from gpukit._errors import MissingDataError
+from gpukit._scope import Result, Scope
+from gpukit._site.thresholds import Thresholds
+from gpukit._store.quoting import literal
+
+Memory = Literal[
+    "pct", "gib", "none"
+]  # how far the log tells memory: as a share, as an amount, or not at all
+Edges = tuple[float, float]
+
+CELL_PCT = 5
+_CELL_GIB = 0.25
+_HELD_GIB = 1  # a process's bare context stays under this
+_MOST_ROWS = 24
+_LISTED = 200
+
+# The rollup's memory cell in the axis's unit, and the rows that have it.
+_MEMORY = {
+    "pct": ("mem_pct_cell", "mem_pct_cell is not null"),
+    "gib": ("mem_mib_cell / 1024", "mem_mib_cell is not null"),
+    "none": ("0", "mem_pct_cell is null and mem_mib_cell is null"),
+}
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Cells of utilization by memory. Shares are of time; a sample with no clock weighs as much as a mean one."""
+
+    memory: Memory
+    cell_height: float
+    top: float
+    samples: int
+    left_out: int  # samples that tell memory in another way
+    timed: bool
+    cells: pl.DataFrame
+    regimes: pl.DataFrame  # each one's rectangle, share and GPU-hours
+    sql: str
+
+
+@dataclass(frozen=True)
+class Inside:
+    """What lies in a rectangle. `share` is of all the time drawn, `inside_share` of a row's own."""
+
+    share: float
+    hosts: Result
+    users: Result
+    jobs: Result
+
+
+def memory_kinds(scope: Scope) -> dict[Memory, tuple[int, float]]:
+    """The samples that tell memory in each way, and their highest cell; the commonest way first."""
+    counts = ", ".join(
+        f"sum(samples) filter ({rows})::bigint, max({cell}) filter ({rows})::double"
+        for cell, rows in _MEMORY.values()
+    )
+    row = scope.frame(f"select {counts} from ({rollup_sql(scope, '_gpu_cells')})").row(0)
+    kinds: list[Memory] = ["pct", "gib", "none"]
+    found = {kind: (row[2 * i], row[2 * i + 1]) for i, kind in enumerate(kinds) if row[2 * i]}
+    return dict(sorted(found.items(), key=lambda item: -item[1][0]))
+
+
+def plane(scope: Scope, memory: Memory | None = None) -> Plane:
+    kinds = memory_kinds(scope)
+    if not kinds:
+        raise no_samples(scope)
+    memory = memory or next(iter(kinds))
+    if memory not in kinds:
+        raise MissingDataError("No selected sample tells memory in that way.")
+    samples, highest = kinds[memory]
+    height, top = _grid(memory, highest)
+    areas = regime_areas(scope.site.thresholds, memory, top, height)
+    regime = " ".join(
+        f"when util_pct < {util_to} and memory < {memory_to} and util_pct >= {util_from} "
+        f"and memory >= {memory_from} then {literal(name)}"
+        for name, util_from, util_to, memory_from, memory_to in areas.iter_rows()
+    )
+    cells, sql = scope.query(f"""with cells as (
+    select util_cell + {CELL_PCT / 2}::double as util_pct, {_centre(memory, height)} as memory, {_SUMS}
+    from ({rollup_sql(scope, "_gpu_cells")}) where {_MEMORY[memory][1]} group by all
+)
+select util_pct, memory, case {regime} end as regime, samples, gpu_hours, weight / sum(weight) over () as share
+from ({_weighed("cells")}) order by util_pct, memory""")
+    totals = cells.group_by("regime").agg(pl.sum("share", "gpu_hours"))
+    timed = cells["gpu_hours"].count() > 0
+    regimes = areas.join(totals, on="regime", how="left", maintain_order="left").with_columns(
+        pl.col("share").fill_null(0), gpu_hours=pl.col("gpu_hours").fill_null(0) if timed else None
+    )
+    left_out = sum(count for count, _ in kinds.values()) - samples
+    return Plane(memory, height, top, samples, left_out, timed, cells, regimes, sql)
+
+
+def regime_areas(limits: Thresholds, memory: Memory, top: float, height: float) -> pl.DataFrame:
+    """The regimes as rectangles that tile the plane. A full card cannot be told without the memory total."""
+    low, light, saturated, full = (
+        CELL_PCT * round(edge / CELL_PCT)
+        for edge in (
+            limits.low_util_pct,
+            limits.inference_band_pct[0],
+            limits.saturated_pct,
+            limits.mem_full_pct,
+        )
+    )
+    saturated = max(low, saturated)
+    light = min(max(low, light), saturated)
+    held = {"pct": limits.mem_held_pct, "gib": max(_HELD_GIB, height), "none": top}[memory]
+    held, roomy = min(top, height * round(held / height)), full if memory == "pct" else top
+    areas = [
+        ("idle", 0, low, 0, held),
+        ("holding memory", 0, low, held, top),
+        ("underused", low, light, 0, roomy),
+        ("healthy", light, saturated, 0, roomy),
+        ("memory-bound", low, saturated, roomy, top),
+        ("saturated", saturated, 100, 0, top),
+    ]
+    edges = dict.fromkeys(("util_from", "util_to", "memory_from", "memory_to"), pl.Float64)
+    return pl.DataFrame(areas, {"regime": pl.String, **edges}, orient="row").filter(
+        pl.col("util_to") > pl.col("util_from"), pl.col("memory_to") > pl.col("memory_from")
+    )
+
+
+def inside(scope: Scope, drawn: Plane, util_pct: Edges, memory: Edges | None = None) -> Inside:
+    """The hosts, users and jobs with most time in the cells whose centres lie within the edges."""
+    low, high = memory if memory and drawn.memory != "none" else (0, drawn.top)
+    chosen = (
+        f"util_cell + {CELL_PCT / 2} between {literal(util_pct[0])} and {literal(util_pct[1])} "
+        f"and {_centre(drawn.memory, drawn.cell_height)} between {literal(low)} and {literal(high)}"
+    )
+    cells = f"from ({rollup_sql(scope, '_gpu_cells')}) where {_MEMORY[drawn.memory][1]}"
+
+    def ranked(keys: str, known: str) -> str:
+        return f"""with cells as (select {keys}, {chosen} as chosen, {_SUMS} {cells} and {known} group by all)
+select {keys}, sum(gpu_hours) filter (chosen) as gpu_hours, sum(samples) filter (chosen)::bigint as samples,
+    sum(weight) filter (chosen) / sum(weight) as inside_share
+from ({_weighed("cells")}) group by all having bool_or(chosen)
+order by sum(weight) filter (chosen) desc, {keys} limit {_LISTED}"""
+
+    jobs = f"""select cluster, job_id, attempt, name, user_name, gpus, listed.gpu_hours, inside_share
+from ({ranked("cluster, job_id, attempt", "job_id is not null")}) listed
+join jobs using (cluster, job_id, attempt) order by listed.gpu_hours desc, job_id"""
+    within = drawn.cells.filter(
+        pl.col("util_pct").is_between(*util_pct), pl.col("memory").is_between(low, high)
+    )
+    with scope.database.reading():
+        return Inside(
+            share=float(within["share"].sum()),
+            hosts=scope.query(ranked("cluster, pool, host", "true")),
+            users=scope.query(ranked("user_name", "user_name is not null")),
+            jobs=scope.query(jobs),
+        )
+
+
+_SUMS = """sum(samples)::bigint as samples, sum(sampled_s * gpu_share) / 3600 as gpu_hours,
+        sum(samples * gpu_share) filter (sampled_s is null) as untimed"""
+
+
+def _weighed(cells: str) -> str:
+    mean_hours = "sum(gpu_hours) over () / nullif(sum(samples - coalesce(untimed, 0)) over (), 0)"
+    return (
+        f"select *, coalesce(gpu_hours, 0) + coalesce(untimed, 0) * coalesce(nullif({mean_hours}, 0), 1) as weight "
+        f"from {cells}"
+    )
+
+
+def _centre(memory: Memory, height: float) -> str:
+    return f"(floor({_MEMORY[memory][0]} / {height}) + 0.5)::double * {height}"
+
+
+def _grid(memory: Memory, highest: float) -> tuple[float, float]:
+    """A cell's height, and the top of the memory axis."""
+    if memory != "gib":
+        return (CELL_PCT, 100) if memory == "pct" else (1, 1)
+    height = _CELL_GIB
+    while highest / height >= _MOST_ROWS:
+        height *= 2
+    return height, max(highest // height + 2, 8) * height

@@ -1,0 +1,160 @@
+"""Panels on what the GPUs did: utilization against memory, and each GPU over time."""
+
+from typing import Any
+
+import polars as pl
+
+from gpukit import _recipes
+from gpukit import _words as words
+from gpukit._analysis import heatmap as grids
+from gpukit._analysis import regimes
+from gpukit._charts import regimes as charts
+from gpukit._charts import theme
+from gpukit._panels import Choice, Figure, Open, Picked, Table, panel
+from gpukit._scope import Scope
+
+_MEMORIES = {"pct": "share of the card", "gib": "GiB, total unknown", "none": "not recorded"}
+_MEASURES = {"busy": "busy_pct", "memory": "mem_used_pct"}
+_MEANINGS = {
+    "idle": "idle with empty memory",
+    "holding memory": "holding memory with little work",
+    "underused": "underused",
+    "healthy": "in the healthy range",
+    "memory-bound": "short of saturation with memory full",
+    "saturated": "saturated",
+}
+
+
+def _memory(scope: Scope) -> Choice | None:
+    kinds = regimes.memory_kinds(scope)
+    return Choice("Memory", {_MEMORIES[kind]: kind for kind in kinds}) if len(kinds) > 1 else None
+
+
+@panel("scatter", memory=_memory)
+def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
+    """Utilization against memory, with its regimes. A brush lists the hosts, users and jobs inside."""
+    plane = regimes.plane(scope, memory)
+    shares = dict(
+        plane.regimes.sort("share", descending=True, maintain_order=True).select("regime", "share").rows()
+    )
+    meanings = _MEANINGS | ({"idle": "idle"} if plane.memory == "none" else {})
+    largest, held = next(iter(shares)), shares.get("holding memory", 0)
+    base = "GPU time" if plane.timed else "samples"
+    finding = f"GPUs were {meanings[largest]} in {words.share(shares[largest])} of {base}"
+    if held >= 0.05 and largest != "holding memory":
+        finding += f", and held memory with little work in {words.share(held)}"
+    drawn = f"{words.count(plane.samples, 'sample')} in cells of {regimes.CELL_PCT} points"
+    names = [
+        f"{name.replace(' ', chr(10))}\n{words.share(share)}"
+        for name, share in plane.regimes.select("regime", "share").rows()
+    ]
+    listed = words.listing(
+        (f"{words.share(share)} {name}" for name, share in shares.items() if share), limit=6
+    )
+    return Figure(
+        f"By share of {base}: {listed}.",
+        chart=charts.scatter(plane, names, theme.title(finding, drawn)),
+        data=plane.cells,
+        sql=plane.sql,
+        notes=_caveats(plane),
+        commands=[] if plane.memory == "pct" and plane.timed else [_recipes.GPU_SAMPLES],
+        follow=lambda picked: _brushed(scope, plane, picked),
+    )
+
+
+def _caveats(plane: regimes.Plane) -> list[str]:
+    notes = {
+        "pct": [
+            "Busy means that a kernel was running, not that it was efficient. Frameworks reserve memory, so a full "
+            "card alone proves nothing."
+        ],
+        "gib": [
+            "The log has no memory total, so a full card cannot be told and no time is called memory-bound."
+        ],
+        "none": ["The log has no memory figures, so only utilization is drawn."],
+    }[plane.memory]
+    if not plane.timed:
+        notes.append("The log has no clock, so every sample weighs the same.")
+    if plane.left_out:
+        notes.append(
+            f"Not drawn: {words.count(plane.left_out, 'sample')} with memory recorded in another way."
+        )
+    return notes
+
+
+def _brushed(scope: Scope, plane: regimes.Plane, picked: Picked) -> Figure:
+    busy, memory = picked.get("util_pct", (0, 100)), picked.get("memory")
+    found = regimes.inside(scope, plane, busy, memory)
+    unit = " GiB" if plane.memory == "gib" else "%"
+    where = f"{busy[0]:.0f}-{busy[1]:.0f}% busy" + (
+        f" and {memory[0]:.3g}-{memory[1]:.3g}{unit} memory" if memory else ""
+    )
+    if found.hosts.data.is_empty():
+        return Figure(f"No sample lies at {where}.")
+    jobs, hide = found.jobs.data, ["cluster", "attempt", "samples" if plane.timed else "gpu_hours"]
+    tables = [
+        Table(jobs, "Jobs", limit=8, hide=hide, opens=_job),
+        Table(found.users.data, "Users", limit=5, hide=hide),
+        Table(found.hosts.data, "Hosts", limit=5, hide=hide),
+    ]
+    data, sql = found.hosts if jobs.is_empty() else found.jobs
+    return Figure(
+        f"{words.share(found.share, 1)} of the time lies at {where}."
+        + (" None of it belongs to a known job." if jobs.is_empty() else ""),
+        data=data,
+        sql=sql,
+        tables=[table for table in tables if len(table.frame)],
+        notes=[
+            "Inside share is the part of a row's own sampled time that lies in the selection. Time on a shared node "
+            "that cannot be given to one job counts for its host alone."
+        ],
+    )
+
+
+@panel("heatmap", show=Choice("Show", list(_MEASURES)))
+def heatmap(scope: Scope, show: str = "busy") -> Figure:
+    """Busy share or memory of each GPU over time. A large fleet is drawn by host. A click lists the jobs."""
+    measure: grids.Measure = "busy_pct" if show == "busy" else "mem_used_pct"
+    drawn = grids.heatmap(scope, measure)
+    devices = drawn.devices.sort("mean_pct", maintain_order=True)
+    lowest, highest = (devices.row(end, named=True) for end in (0, -1))
+    state = "busy" if show == "busy" else "full"
+    subject = "The GPU was" if len(devices) == 1 else f"The {len(devices):,} GPUs were"
+    spread = f", from {words.percent(lowest['mean_pct'])} to {words.percent(highest['mean_pct'])}"
+    step = f", in steps of {words.duration(drawn.step_s)}" if drawn.step_s else ""
+    title = theme.title(
+        f"{subject} {words.percent(drawn.mean_pct)} {state} on average{spread if len(devices) > 1 else ''}",
+        f"A row for each {drawn.unit}{step}. Blank means no samples, not idle.",
+    )
+    extremes = f"The least {state} was {_device(lowest)}, and the most {state} {_device(highest)}."
+    zoom = "Choose a pool or some hosts to see single GPUs."
+    return Figure(
+        extremes if len(devices) > 1 else f"It has {words.count(lowest['samples'], 'sample')}.",
+        chart=charts.heatmap(
+            drawn, measure, "Busy (%)" if show == "busy" else "Memory in use (%)", scope.timezone, title
+        ),
+        data=drawn.cells,
+        sql=drawn.sql,
+        notes=[] if drawn.unit == "GPU" else [zoom],
+        follow=(lambda picked: _clicked(scope, drawn, int(picked["cell"]))) if drawn.step_s else None,
+    )
+
+
+def _clicked(scope: Scope, drawn: grids.Heatmap, cell: int) -> Figure:
+    row, since, until = drawn.cells.select(pl.col("row", "since", "until")).row(cell)
+    data, sql = grids.jobs_in(scope, drawn, row, since, until)
+    return Figure(
+        f"{words.count(len(data), 'known job').capitalize()} held {row}, {words.period(since, until, scope.timezone)}.",
+        data=data,
+        sql=sql,
+        tables=[Table(data, limit=8, hide=["cluster", "attempt"], opens=_job)] if len(data) else [],
+    )
+
+
+def _device(device: dict[str, Any]) -> str:
+    gpu = "" if device["gpu"] is None else f" GPU {device['gpu']}"
+    return f"{device['host']}{gpu} ({words.percent(device['mean_pct'])})"
+
+
+def _job(row: dict[str, Any]) -> Open:
+    return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])

@@ -1,0 +1,153 @@
+"""Panels that sum up: the key figures, each pool's GPU-hours, and the rules of thumb."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import polars as pl
+
+from gpukit import _recipes
+from gpukit import _words as words
+from gpukit._analysis.allocation import Allocation, allocation, capacity_warnings
+from gpukit._analysis.bands import busy
+from gpukit._analysis.equivalents import equivalent_hours
+from gpukit._analysis.rules import rules as read_rules
+from gpukit._analysis.waits import Waits, wait_summary, waits
+from gpukit._analysis.window import no_history
+from gpukit._errors import MissingDataError
+from gpukit._panels import Figure, Stat, Table, panel
+from gpukit._scope import Scope
+
+Found = TypeVar("Found")
+
+
+def _if_recorded(measure: Callable[[Scope], Found], scope: Scope) -> Found | None:
+    try:
+        return measure(scope)
+    except MissingDataError:
+        return None
+
+
+@panel("key_figures")
+def key_figures(scope: Scope) -> Figure:
+    """The five figures for a first page: GPUs, allocated, busy, on time and the mean wait."""
+    held, waited, worked = (
+        _if_recorded(allocation, scope),
+        _if_recorded(wait_summary, scope),
+        _if_recorded(busy, scope),
+    )
+    if not (held or waited or worked):
+        raise no_history(scope)
+    sampled = worked.data.row(0, named=True) if worked else {}
+    busy_stat = (
+        Stat(
+            "Busy",
+            words.percent(sampled["busy_pct"]),
+            f"of the time on {words.count(sampled['gpus'], 'sampled GPU')}",
+        )
+        if worked
+        else Stat("Busy", words.UNKNOWN, "no GPU samples")
+    )
+    figures = {
+        "gpus": held and held.gpus,
+        "allocated_share": held and held.allocated_share,
+        "busy_pct": sampled.get("busy_pct"),
+        "on_time_share": waited and waited.on_time_share,
+        "mean_wait_s": waited and waited.mean_wait_s,
+    }
+    period = f"{words.period(held.since, held.until, scope.timezone)}. " if held else ""
+    queries = [held and held.sql, worked and worked.sql, waited and waits(scope).sql]
+    return Figure(
+        f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel."
+        + (f" {waited.censored}" if waited else ""),
+        data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
+        sql=";\n\n".join(filter(None, queries)),
+        stats=[*_held(held), busy_stat, *_waited(scope, waited)],
+    )
+
+
+def _held(held: Allocation | None) -> list[Stat]:
+    if held is None:
+        return [Stat("Allocated", words.UNKNOWN, "no job history")]
+    pools = held.pools
+    models = pools["gpu_model"].drop_nulls().unique()
+    what = models[0] if len(models) == 1 and len(pools) == 1 else f"in {words.count(len(pools), 'pool')}"
+    inferred = ", inferred" if "inferred" in pools["capacity_basis"] else ""
+    return [
+        Stat("GPUs", words.number(held.gpus), what + inferred),
+        Stat("Allocated", words.share(held.allocated_share, 1), "of available GPU time"),
+    ]
+
+
+def _waited(scope: Scope, waited: Waits | None) -> list[Stat]:
+    if waited is None:
+        return [Stat("On time", words.UNKNOWN, "no waits recorded")]
+    target = scope.site.target
+    return [
+        Stat(
+            "On time",
+            words.share(waited.on_time_share, 1),
+            f"within {words.duration(target.wait_s)}; target {words.share(target.share)}",
+            "good" if (waited.strict_on_time_share or 0) >= target.share else "bad",
+        ),
+        Stat(
+            "Mean wait",
+            words.duration(waited.mean_wait_s),
+            f"1 in 20 over {words.duration(waited.p95_wait_s)}",
+        ),
+    ]
+
+
+@panel("pools")
+def pools(scope: Scope, reference: str | None = None) -> Figure:
+    """Each pool's installed, available and allocated GPU-hours; in a mixed fleet, also as a reference GPU's."""
+    total = allocation(scope)
+    data = total.pools
+    hours = ["installed_gpu_hours", "available_gpu_hours", "allocated_gpu_hours"]
+    names = ["cluster", "pool"] if data["cluster"].n_unique() > 1 else ["pool"]
+    known = [name for name in ("gpus", "gpu_model", "capacity_basis") if data[name].count()]
+    tables = [Table(data.select(*names, *known, *hours, "allocated_share"), limit=20)]
+    sentence = (
+        f"Jobs held {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} available "
+        f"GPU-hours ({words.share(total.allocated_share, 1)}), {words.period(total.since, total.until, scope.timezone)}."
+    )
+    same = equivalent_hours(scope, reference)
+    if same.reference and (reference or same.pools["factor"].ne_missing(1).any()):
+        shown = same.pools.select(*names, "factor", "factor_basis", pl.col("^.*_equivalent_hours$"))
+        tables.append(Table(shown, f"In hours of one {same.reference}", limit=20))
+        if not same.pools["factor"].has_nulls():
+            sentence += f" That is {words.number(same.allocated_hours)} hours of one {same.reference}."
+    return Figure(
+        sentence,
+        title=f"{words.share(total.allocated_share)} of available GPU-hours were allocated",
+        data=data.join(same.pools.drop("gpu_model", *hours), on=["cluster", "pool"], maintain_order="left"),
+        sql=total.sql,
+        tables=tables,
+        notes=capacity_warnings(scope) + total.assumptions,
+        commands=[] if total.availability_share is not None else [_recipes.NODE_EVENTS],
+    )
+
+
+@panel("rules")
+def rules(scope: Scope) -> Figure:
+    """The field's rules of thumb, each with its value here and its outcome."""
+    data = read_rules(scope)
+    warned = data.filter(outcome="warning")["rule"].unique(maintain_order=True).str.to_lowercase()
+    unchecked = data.filter(outcome="not checked")
+    first = pl.col("rule").is_first_distinct()
+    table = data.select(
+        pl.when(first).then(pl.col(name)).otherwise(pl.lit("")).alias(name) for name in ("rule", "says")
+    ).hstack(data.select("outcome", here="value", meaning="meaning"))
+    checked = data.filter(pl.col("outcome") != "not checked")["rule"].n_unique()
+    return Figure(
+        (f"Warnings: {words.listing(warned, 10)}. " if len(warned) else "")
+        + "Rules of thumb are the field's quick checks. Where one disagrees with the measured answer, trust that.",
+        title=f"{len(warned)} of the {checked} rules of thumb that could be checked {'warns' if len(warned) == 1 else 'warn'}"
+        if checked
+        else "No rule of thumb can be checked yet",
+        data=data,
+        tables=[Table(table, limit=len(table))],
+        notes=["The commands below record what the rules that were not checked need."]
+        if unchecked["needs"].count()
+        else [],
+        commands=unchecked["needs"].drop_nulls().unique(maintain_order=True).to_list(),
+    )
