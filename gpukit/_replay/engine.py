@@ -7,12 +7,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numba import njit
+from numba import njit, uint64
 
 FIFO, BACKFILL, FAIRSHARE, FIRSTFIT = range(4)
 EPSILON = 1e-6  # fractional GPUs do not add up exactly
-DEPTH = 200  # waiting jobs tried in one pass, like Slurm's bf_max_job_test
-DEPTH_AT_LIMIT = 20  # the same, among the jobs that one user's limit holds back
+DEPTH = 100  # jobs that one pass looks past in a lane, after Slurm's bf_max_job_test
 USAGE_DECAY_S = 7 * 86400 / math.log(2)  # Slurm's default half-life
 PRIORITY_PERIOD_S = 300
 
@@ -22,8 +21,9 @@ Record = Any
 class State(NamedTuple):
     jobs: Any  # in the order they were queued
     nodes: Any
+    free_gpus: Any  # by node; apart from `nodes`, to be scanned quickly
     owners: Any
-    lanes: Any  # linked lists of waiting jobs: one per owner, or one for all where owners do not matter
+    lanes: Any  # linked lists of waiting jobs of one size, and of one owner where owners matter
     changes: Any  # to the nodes' resources, in time order
     slots: Any  # the nodes of each job, from job.slot on
     busy_lanes: Any  # the lanes that hold a job
@@ -78,47 +78,69 @@ def _schedule(s: State, pool: Record) -> None:
     """One pass over the queue in priority order. The first job that must wait is the head."""
     turns = _line_up(s, pool)
     pool.head = pool.refused = -1
-    pool.reserved = False
-    tried = 0
-    while turns and tried < DEPTH and pool.free > EPSILON:
+    pool.reserved = pool.crowded = False
+    while turns and pool.free > EPSILON:
         priority, job = s.turns[0].key, s.jobs[s.turns[0].job]
         turns = _pop(s.turns, turns)
-        lane = s.lanes[job.lane]
-        if _over_limit(s.owners[job.owner], job):
-            lane.held_back += 1
-        elif _find_room(s, pool, job):
+        if _over_limit(s.owners[job.owner], job.gpus):
+            continue
+        if _find_room(s, pool, job):
             _start(s, pool, job)
+            following = job.next
         else:
-            tried += 1
-            if pool.head < 0 and pool.policy != FIRSTFIT and _could_fit(s, pool, job):
+            if pool.head < 0 and pool.policy != FIRSTFIT and _could_fit(s, job):
                 if pool.policy == FIFO:
                     return
                 pool.head = job.id
-        if job.next >= 0 and lane.held_back < DEPTH_AT_LIMIT:
-            turns = _push(s.turns, turns, priority, job.next)
+            following = _next_hope(s, pool, job)
+        if following >= 0:
+            turns = _push(s.turns, turns, priority, following)
 
 
 @_compiled
 def _line_up(s: State, pool: Record) -> int:
-    turns = 0
+    """Heap the first job of each lane. Of those that are too large just now, only the foremost matters."""
+    turns, blocked, blocked_priority = 0, -1, math.inf
     for place in range(pool.busy_lanes):
         lane = s.lanes[s.busy_lanes[place]]
-        owner = s.owners[s.jobs[lane.first].owner]
-        if owner.jobs >= owner.max_jobs or owner.gpus + EPSILON >= owner.max_gpus:
+        owner = s.owners[lane.owner]
+        if _over_limit(owner, lane.gpus):
             continue
         if pool.policy == FAIRSHARE and pool.now - owner.charged_at >= PRIORITY_PERIOD_S:
             _charge(owner, pool.now)
-        lane.held_back = 0
-        turns = _push(s.turns, turns, owner.usage, lane.first)
-    return turns
+        lane.looked_past = 0
+        if lane.gpus <= pool.free + EPSILON:
+            turns = _push(s.turns, turns, owner.usage, lane.first)
+        elif _before(owner.usage, lane.first, blocked_priority, blocked) and _could_fit(
+            s, s.jobs[lane.first]
+        ):
+            blocked, blocked_priority = lane.first, owner.usage
+    return _push(s.turns, turns, blocked_priority, blocked) if turns and blocked >= 0 else turns
 
 
 @_compiled
-def _over_limit(owner: Record, job: Record) -> bool:
+def _next_hope(s: State, pool: Record, refused: Record) -> int:
+    """The next job in the lane that may start although this one cannot: a shorter or a leaner one."""
+    lane = s.lanes[refused.lane]
+    gap = pool.reserved_from - pool.now if refused.overstays else -1.0
+    if refused.gpus > pool.free + EPSILON or not (pool.crowded or lane.shortest <= gap):
+        return -1
+    following, shortest = refused.next, refused.limit
+    while following >= 0 and lane.looked_past < DEPTH:
+        job = s.jobs[following]
+        lane.looked_past += 1
+        if job.limit <= gap or (pool.crowded and not _holds(job.each.gpus, job.each, refused)):
+            return following
+        following, shortest = job.next, min(shortest, job.limit)
+    if refused.id == lane.first:
+        lane.shortest = shortest
+    return -1
+
+
+@_compiled
+def _over_limit(owner: Record, gpus: float) -> bool:
     # A job that alone exceeds the limit did run, so it may when its owner has nothing else.
-    return owner.jobs > 0 and (
-        owner.jobs >= owner.max_jobs or owner.gpus + job.gpus > owner.max_gpus + EPSILON
-    )
+    return owner.jobs > 0 and (owner.jobs >= owner.max_jobs or owner.gpus + gpus > owner.max_gpus + EPSILON)
 
 
 @_compiled
@@ -132,20 +154,20 @@ def _charge(owner: Record, now: float) -> None:
 
 
 @_compiled
-def _holds(room: Record, job: Record) -> bool:
+def _holds(gpus: float, room: Record, job: Record) -> bool:
     need = job.each
-    return room.gpus + EPSILON >= need.gpus and room.cpus + EPSILON >= need.cpus and room.mem + 1 >= need.mem
+    return gpus + EPSILON >= need.gpus and room.cpus + EPSILON >= need.cpus and room.mem + 1 >= need.mem
 
 
 @_compiled
-def _add(room: Record, amount: Record, sign: float) -> None:
-    room.gpus += sign * amount.gpus
-    room.cpus += sign * amount.cpus
-    room.mem += sign * amount.mem
+def _free_up(s: State, index: int, amount: Record, sign: float) -> None:
+    s.free_gpus[index] += sign * amount.gpus
+    s.nodes[index].cpus += sign * amount.cpus
+    s.nodes[index].mem += sign * amount.mem
 
 
 @_compiled
-def _could_fit(s: State, pool: Record, job: Record) -> bool:
+def _could_fit(s: State, job: Record) -> bool:
     """Whether it would fit on the nodes now in service, were they empty. If not, it blocks nobody."""
     found = 0
     for node in s.nodes:
@@ -158,14 +180,29 @@ def _could_fit(s: State, pool: Record, job: Record) -> bool:
 @_compiled
 def _find_room(s: State, pool: Record, job: Record) -> bool:
     """Choose the job's nodes, if it can start now without delaying the head."""
+    job.overstays = False
     if job.gpus > pool.free + EPSILON:
         return False
-    if pool.head >= 0 and not pool.reserved:
+    # A reservation is dear to work out, so it waits until some job has room.
+    if not pool.reserved and not _choose_nodes(s, pool, job):
+        return False
+    if pool.head < 0:
+        return True
+    if not pool.reserved:
         _reserve(s, pool, s.jobs[pool.head])
-    job.overstays = pool.head >= 0 and pool.now + job.limit > pool.reserved_from
+    job.overstays = pool.now + job.limit > pool.reserved_from
+    return _choose_nodes(s, pool, job)
+
+
+@_compiled
+def _choose_nodes(s: State, pool: Record, job: Record) -> bool:
     if pool.refused >= 0:
-        smaller = s.jobs[pool.refused]
-        if job.nodes >= smaller.nodes and job.overstays >= smaller.overstays and _holds(job.each, smaller):
+        other = s.jobs[pool.refused]
+        if (
+            job.nodes >= other.nodes
+            and job.overstays >= other.overstays
+            and _holds(job.each.gpus, job.each, other)
+        ):
             return False
     pool.search += 1
     for slot in range(job.slot, job.slot + job.nodes):
@@ -180,19 +217,24 @@ def _find_room(s: State, pool: Record, job: Record) -> bool:
 
 @_compiled
 def _best_node(s: State, pool: Record, job: Record) -> int:
-    best, best_gap = -1, math.inf
-    least = job.each.gpus - EPSILON
-    for index in range(len(s.nodes)):
+    """The fullest that has room, or the emptiest. `crowded` notes one that lacked only CPUs or memory."""
+    best, least, most, spread = -1, job.each.gpus - EPSILON, math.inf, pool.spread
+    for index, free in enumerate(s.free_gpus):
+        if not ((least <= free) & (free <= most)):
+            continue
         node = s.nodes[index]
-        if node.free.gpus < least or node.chosen_in == pool.search or not _holds(node.free, job):
+        if node.chosen_in == pool.search or (job.overstays and node.spare + EPSILON < job.each.gpus):
             continue
-        if job.overstays and node.spare < least:
+        if not _holds(free, node, job):
+            pool.crowded = True
             continue
-        gap = node.gpus - node.free.gpus if pool.spread else node.free.gpus - job.each.gpus
-        if gap < EPSILON:
-            return index
-        if gap < best_gap:
-            best, best_gap = index, gap
+        best = index
+        if spread:
+            least = free + EPSILON
+        else:
+            most = free - EPSILON
+        if most < least or least > pool.widest:
+            break
     return best
 
 
@@ -200,12 +242,10 @@ def _best_node(s: State, pool: Record, job: Record) -> int:
 def _reserve(s: State, pool: Record, head: Record) -> None:
     """Find when and where the head can start, going by time limits, and hold those nodes whole."""
     found = 0
-    for node in s.nodes:
-        node.then = node.free
+    for index, node in enumerate(s.nodes):
+        node.then.gpus, node.then.cpus, node.then.mem = s.free_gpus[index], node.cpus, node.mem
         node.spare = math.inf
-        if found < head.nodes and _holds(node.then, head):
-            node.spare = 0
-            found += 1
+        found = _claim(node, head, found)
     pool.reserved_from = pool.now
     for place in range(pool.running):
         if found == head.nodes:
@@ -214,13 +254,21 @@ def _reserve(s: State, pool: Record, head: Record) -> None:
         pool.reserved_from = job.due
         for slot in range(job.slot, job.slot + job.nodes):
             node = s.nodes[s.slots[slot]]
-            _add(node.then, job.each, 1.0)
-            if found < head.nodes and node.spare > 0 and _holds(node.then, head):
-                node.spare = 0
-                found += 1
+            node.then.gpus += job.each.gpus
+            node.then.cpus += job.each.cpus
+            node.then.mem += job.each.mem
+            found = _claim(node, head, found)
     if pool.anywhere:
         s.nodes[0].spare = s.nodes[0].then.gpus - head.gpus
     pool.reserved = True
+
+
+@_compiled
+def _claim(node: Record, head: Record, found: int) -> int:
+    if _holds(node.then.gpus, node.then, head) and found < head.nodes and node.spare > 0:
+        node.spare = 0
+        return found + 1
+    return found
 
 
 # Events
@@ -235,12 +283,13 @@ def _enqueue(s: State, pool: Record, job: Record) -> None:
         s.jobs[lane.last].next = job.id
     else:
         job.previous = -1
-        lane.first = job.id
+        lane.first, lane.owner, lane.gpus = job.id, job.owner, job.gpus
         lane.place = pool.busy_lanes
         s.busy_lanes[lane.place] = job.lane
         pool.busy_lanes += 1
     lane.last = job.id
     lane.length += 1
+    lane.shortest = min(lane.shortest, job.limit)
 
 
 @_compiled
@@ -254,6 +303,8 @@ def _dequeue(s: State, pool: Record, job: Record) -> None:
         s.jobs[job.next].previous = job.previous
     else:
         lane.last = job.previous
+    if lane.length > DEPTH:
+        lane.shortest = 0  # a job comes into view
     lane.length -= 1
     if not lane.length:
         pool.busy_lanes -= 1
@@ -272,7 +323,7 @@ def _start(s: State, pool: Record, job: Record) -> None:
     job.due = pool.now + job.limit
     place = _place_by_due(s, pool, job)
     for later in range(pool.running, place, -1):
-        s.by_due[later] = s.by_due[later - 1]
+        s.by_due[uint64(later)] = s.by_due[uint64(later - 1)]  # unsigned, it compiles to a memmove
     s.by_due[place] = job.id
     pool.running = _push(s.endings, pool.running, job.start + job.run, job.id)
 
@@ -281,7 +332,7 @@ def _start(s: State, pool: Record, job: Record) -> None:
 def _finish(s: State, pool: Record) -> None:
     job = s.jobs[s.endings[0].job]
     for later in range(_place_by_due(s, pool, job), pool.running - 1):
-        s.by_due[later] = s.by_due[later + 1]
+        s.by_due[uint64(later)] = s.by_due[uint64(later + 1)]
     pool.running = _pop(s.endings, pool.running)
     _occupy(s, pool, job, -1.0)
 
@@ -295,16 +346,15 @@ def _occupy(s: State, pool: Record, job: Record, sign: float) -> None:
     owner.gpus += sign * job.gpus
     pool.free -= sign * job.gpus
     for slot in range(job.slot, job.slot + job.nodes):
-        _add(s.nodes[s.slots[slot]].free, job.each, -sign)
+        _free_up(s, s.slots[slot], job.each, -sign)
 
 
 @_compiled
 def _change(s: State, pool: Record, change: Record) -> None:
     # A job outlives its node's outage, since the record's failures are already in the run times.
     # `pool.free` carries the debt, so the pool as a whole loses those GPUs at once.
-    node = s.nodes[change.node]
-    _add(node.free, change.by, 1.0)
-    node.gpus += change.by.gpus
+    _free_up(s, change.node, change.by, 1.0)
+    s.nodes[change.node].gpus += change.by.gpus
     pool.free += change.by.gpus
 
 

@@ -10,22 +10,22 @@ from gpukit._replay.model import POLICIES, Cluster, Floats, Ints, Nodes, Spells,
 
 def _record(floats: str = "", ints: str = "", flags: str = "", resources: str = "") -> np.dtype[Any]:
     amounts = [("gpus", "f8"), ("cpus", "f8"), ("mem", "f8")]
-    kinds: list[tuple[str, Any]] = [(resources, amounts), (floats, "f8"), (ints, "i8"), (flags, "?")]
+    kinds: list[tuple[str, Any]] = [(resources, amounts), (floats, "f8"), (ints, "i4"), (flags, "?")]
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
 _JOB = _record(
-    "gpus queued run limit start due", "id nodes slot owner lane next previous", "overstays", "each"
+    "limit gpus queued run start due", "next previous id nodes slot owner lane", "overstays", "each"
 )
-_NODE = _record("gpus spare", "chosen_in", resources="free then")
+_NODE = _record("gpus cpus mem spare", "chosen_in", resources="then")
 _OWNER = _record("jobs gpus max_jobs max_gpus usage charged_at")
-_LANE = _record(ints="first last length place held_back")
+_LANE = _record("gpus shortest", "owner first last length place looked_past")
 _CHANGE = _record("at", "node", resources="by")
 _ENTRY = _record("key", "job")
 _POOL = _record(
-    "now free latency reserved_from",
+    "now free widest latency reserved_from",
     "policy running busy_lanes head refused search",
-    "spread anywhere reserved",
+    "spread anywhere reserved crowded",
 )
 _PLENTY = 1e12  # stands for unknown CPUs or memory; infinity would not survive subtraction
 
@@ -61,23 +61,25 @@ def _simulate_pool(workload: Workload, rows: Ints, cluster: Cluster, members: In
     nodes = _nodes(cluster.nodes.take(members), anywhere)
     jobs = _jobs(workload, rows, nodes, anywhere)
     owners = _owners(int(jobs["owner"].max()) + 1, cluster, jobs["queued"][0])
-    if cluster.policy == "fairshare" or cluster.max_jobs is not None or cluster.max_gpus is not None:
-        jobs["lane"] = jobs["owner"]
+    by_owner = cluster.policy == "fairshare" or cluster.max_jobs is not None or cluster.max_gpus is not None
+    jobs["lane"] = lane = _lanes(jobs, by_owner)
     pool = np.zeros(1, _POOL)
-    pool["free"], pool["latency"] = nodes["gpus"].sum(), cluster.latency_s
+    pool["free"], pool["widest"] = nodes["gpus"].sum(), nodes["gpus"].max(initial=0)
+    pool["latency"] = cluster.latency_s
     pool["policy"] = POLICIES.index(cluster.policy)
     pool["spread"], pool["anywhere"] = cluster.placement == "spread", anywhere
     state = engine.State(
         jobs=jobs,
         nodes=nodes,
+        free_gpus=nodes["gpus"].copy(),
         owners=owners,
-        lanes=np.zeros(len(owners), _LANE),
+        lanes=np.zeros(lane.max() + 1, _LANE),
         changes=_changes(cluster, members, anywhere),
         slots=np.zeros(jobs["nodes"].sum(), np.int32),
-        busy_lanes=np.zeros(len(owners), np.int32),
+        busy_lanes=np.zeros(lane.max() + 1, np.int32),
         by_due=np.zeros(len(jobs), np.int32),
         endings=np.zeros(len(jobs), _ENTRY),
-        turns=np.zeros(len(owners), _ENTRY),
+        turns=np.zeros(lane.max() + 1, _ENTRY),
     )
     engine.run(state, pool)
     return jobs["start"]
@@ -87,9 +89,8 @@ def _nodes(given: Nodes, anywhere: bool) -> Any:
     if anywhere:
         given = Nodes.of([given.gpus.sum()])
     nodes = np.zeros(len(given), _NODE)
-    nodes["gpus"] = nodes["free"]["gpus"] = given.gpus
-    nodes["free"]["cpus"] = np.minimum(given.cpus, _PLENTY)
-    nodes["free"]["mem"] = np.minimum(given.mem_mib, _PLENTY)
+    nodes["gpus"] = given.gpus
+    nodes["cpus"], nodes["mem"] = np.minimum(given.cpus, _PLENTY), np.minimum(given.mem_mib, _PLENTY)
     return nodes
 
 
@@ -106,8 +107,17 @@ def _jobs(workload: Workload, rows: Ints, nodes: Any, anywhere: bool) -> Any:
     jobs["each"]["gpus"] = gpus / spans
     if not anywhere:
         for name, asked in (("cpus", workload.cpus), ("mem", workload.mem_mib)):
-            jobs["each"][name] = np.minimum(asked[rows] / spans, nodes["free"][name].max(initial=0))
+            jobs["each"][name] = np.minimum(asked[rows] / spans, nodes[name].max(initial=0))
     return jobs
+
+
+def _lanes(jobs: Any, by_owner: bool) -> Ints:
+    """Jobs in one lane are so alike that, when one finds no room, the others need not be tried."""
+    lane = np.zeros(len(jobs), np.int64)
+    for values in (jobs["gpus"].copy(), jobs["nodes"].copy(), jobs["owner"] * by_owner):
+        kinds = np.unique(values)
+        lane = lane * len(kinds) + np.searchsorted(kinds, values)
+    return np.searchsorted(np.unique(lane), lane)
 
 
 def _owners(count: int, cluster: Cluster, first_s: float) -> Any:

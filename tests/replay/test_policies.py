@@ -1,0 +1,114 @@
+"""Schedules small enough to work out on paper."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gpukit._replay import Cluster, Nodes, Spells, Workload, simulate, what_ifs
+
+
+def starts(jobs, nodes, *changes, columns=None, **settings):
+    """`jobs` are (queued, run, GPUs)."""
+    nodes = nodes if isinstance(nodes, Nodes) else Nodes.of(nodes)
+    world = Workload.of(*zip(*jobs, strict=True), **columns or {}), Cluster(nodes, **settings)
+    return simulate(*what_ifs.chain(changes)(*world)).start_s.tolist()
+
+
+BLOCKED = [(0, 100, 4), (1, 10, 8), (2, 500, 4), (3, 50, 4)]
+
+
+@pytest.mark.parametrize("placement", ["packed", "anywhere"])
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [("fifo", [0, 100, 110, 110]), ("backfill", [0, 100, 110, 3]), ("firstfit", [0, 502, 2, 100])],
+)
+def test_policies_differ_behind_a_blocked_job(policy, expected, placement):
+    assert starts(BLOCKED, [8], policy=policy, placement=placement) == expected
+
+
+def test_backfill_goes_by_the_time_limit():
+    assert starts(BLOCKED, [8], columns={"limit_s": [100, 10, 500, 200]}) == [0, 100, 110, 110]
+
+
+def test_a_reservation_holds_whole_nodes_but_not_the_others():
+    jobs = [(0, 100, 6), (0, 900, 7), (1, 10, 4), (2, 500, 1), (3, 500, 1)]
+    assert starts(jobs, [8, 8]) == [0, 0, 100, 2, 100]
+
+
+def test_fair_share_serves_the_lighter_user_first():
+    jobs, owners = [(0, 1000, 1), (1, 10, 1), (2, 10, 1)], {"owner": [0, 0, 1]}
+    assert starts(jobs, [1], columns=owners, policy="backfill") == [0, 1000, 1010]
+    assert starts(jobs, [1], columns=owners, policy="fairshare") == [0, 1010, 1000]
+
+
+def test_spreading_fragments_what_packing_leaves_whole():
+    jobs = [(0, 100, 1), (0, 100, 1), (1, 10, 8)]
+    assert starts(jobs, [8, 8], placement="packed")[2] == 1
+    assert starts(jobs, [8, 8], placement="spread")[2] == 100
+    assert starts(jobs, [8, 8], what_ifs.place_anywhere(), placement="spread")[2] == 1
+
+
+def test_cpus_strand_gpus_but_not_for_a_leaner_job():
+    jobs, nodes = [(0, 100, 1), (1, 10, 1), (1, 10, 1)], Nodes.of([8], cpus=64)
+    assert starts(jobs, nodes, columns={"cpus": [60, 8, 4]}) == [0, 100, 1]
+    neighbour = Spells.of([0], [-5], [40], cpus=64)
+    assert starts(jobs[:1], nodes, columns={"cpus": 1}, neighbours=neighbour) == [40]
+
+
+def test_sevenths_fill_a_card():
+    assert starts([(0, 10, 1 / 7)] * 8, [1]) == [0] * 7 + [10]
+
+
+def test_a_job_at_its_limit_blocks_nobody():
+    jobs, settings = [(0, 100, 1), (1, 10, 1), (2, 10, 1)], {"policy": "fifo", "max_jobs": np.ones(2)}
+    assert starts(jobs, [8], columns={"owner": [0, 0, 1]}, **settings) == [0, 100, 2]
+    assert starts(jobs, [8], what_ifs.lift_limits(), columns={"owner": [0, 0, 1]}, **settings) == [0, 1, 2]
+
+
+def test_a_job_that_never_fits_blocks_nobody():
+    assert starts([(0, 10, 16), (1, 10, 1)], [8], policy="fifo") == [np.inf, 1]
+
+
+def test_overlapping_outages_and_a_late_delivery():
+    settings = {
+        "outages": Spells.of([0, 0], [0, 20], [50, 70], gpus=8),
+        "absences": Spells.of([1], [-np.inf], [200], gpus=8),
+    }
+    jobs = [(5, 500, 8), (6, 10, 8)]
+    assert starts(jobs, [8, 8], **settings) == [70, 200]
+    assert starts(jobs, [8, 8], what_ifs.restore_nodes(), **settings) == [5, 200]
+    assert starts(jobs, [8, 8], what_ifs.resize(0, 16), **settings) == [5, 70]
+
+
+def test_latency_delays_the_start_and_holds_the_gpus():
+    assert starts([(0, 10, 1), (0, 10, 1)], [1], latency_s=1) == [1, 12]
+
+
+def test_pools_are_walled_until_merged():
+    jobs, nodes = [(0, 10, 8), (0, 10, 8)], Nodes.of([8, 8], pool=[0, 1])
+    assert starts(jobs, nodes) == [0, 10]
+    assert starts(jobs, nodes, what_ifs.merge_pools([0, 1], into=0)) == [0, 0]
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(8, [0, 10, 20]), (20, [0, 0, 10]), (24, [0, 0, 0])])
+def test_resizing(gpus, expected):
+    assert starts([(0, 10, 8)] * 3, [8, 8], what_ifs.resize(0, gpus)) == expected
+
+
+def test_shorter_smaller_and_faster_jobs():
+    jobs = [(0, 100, 8), (0, 100, 8)]
+    assert starts(jobs, [8], what_ifs.shorten(np.array([0.25, 0]))) == [0, 75]
+    assert starts(jobs, [8], what_ifs.speed_up(2)) == [0, 50]
+    assert starts(jobs, [8], what_ifs.shrink(np.array([1, 2]))) == [0, 0]
+
+
+@pytest.mark.parametrize("growth", [-0.5, 0.2, 1, 2.5])
+def test_growth_scales_jobs_and_gpu_hours(growth):
+    random = np.random.default_rng(1)
+    workload = Workload.of(random.uniform(0, 3e6, 2000), random.lognormal(8, 1, 2000), 1)
+    cluster = replace(Cluster(Nodes.of([8])), max_jobs=np.ones(1))
+    grown, limited = what_ifs.grow(growth)(workload, cluster)
+    assert len(grown) == 2000 * (1 + growth)
+    assert grown.run_s.sum() == pytest.approx(workload.run_s.sum() * (1 + growth), rel=0.02)
+    assert grown.owner.max() < len(limited.max_jobs)
