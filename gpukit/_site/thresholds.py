@@ -48,6 +48,28 @@ class Thresholds(Section, frozen=True):
     short_job_minutes: NonNegative = 30
     mem_full_pct: Percent = 90
 
+    # Causes read from telemetry; the levels are means over an hour or less
+    startup_minutes: NonNegative = 15  # a pause this early in a job is no stall
+    stall_share: Share = 0.12  # the least shortfall against the baseline that counts
+    finding_floor_share: Share = 0.02  # of the GPU-hours examined; less is not reported
+    healthy_busy_pct: Percent = 90  # the baseline where a pool has no healthy work to compare with
+    full_busy_pct: Percent = 85  # "near 100%"
+    memory_bound_pct: Band = (45, 78)  # the busy share that, with full memory, points to it
+    iowait_pct: Percent = 5
+    await_ms: Positive = 20
+    cpu_saturated_pct: Percent = 85
+    core_saturated_pct: Percent = 95
+    steal_pct: Percent = 10
+    link_full_pct: Percent = 85
+    low_sm_pct: Percent = 40
+    low_tensor_pct: Percent = 15
+    low_power_share: Share = 0.55  # of the power limit
+    slow_clock_share: Share = 0.1  # below its peers'
+    uneven_power_share: Share = 0.18  # from its peers'
+    hot_c: Positive = 82
+    sawtooth_swing_pct: Percent = 20  # the mean change from one sample to the next
+    out_of_memory_share: Share = 0.01  # of jobs
+
     # The verdict
     min_days: NonNegative = 7
     min_jobs: Count = 50

@@ -68,7 +68,7 @@ create or replace table _net_slices (
 -- A hold, once for each hour that it touches, so that it joins to slices by equality.
 create or replace view _hold_hours as
 select
-    cluster, short_name, job_id, attempt, gpus / host_count as gpus,
+    cluster, short_name, job_id, attempt, user_name, gpus / host_count as gpus,
     to_timestamp(started_ms / 1000) as held_from, to_timestamp(ended_ms / 1000) as held_until,
     to_timestamp(
         unnest(range(started_ms - (started_ms + hour_offset_ms) % 3600000, ended_ms, 3600000)) / 1000
@@ -107,7 +107,7 @@ from stretches;
 
 -- The jobs among which a slice's ambiguous devices are shared.
 create or replace view _sharers as
-select cluster, short_name, started_at, h.job_id, h.attempt, h.gpus
+select cluster, short_name, started_at, h.job_id, h.attempt, h.user_name, h.gpus, held_from
 from (select distinct cluster, short_name, hour, started_at from _gpu_slices where attribution = 'ambiguous') s
 join _hold_hours h using (cluster, short_name, hour)
 anti join _gpu_slices own using (cluster, short_name, started_at, job_id, attempt)
