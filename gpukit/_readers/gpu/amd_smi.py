@@ -1,0 +1,43 @@
+"""AMD's `amd-smi metric --csv` and `amd-smi monitor --csv`."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from gpukit._readers.format import Format, Rows
+from gpukit._readers.gpu.looped import device_tables, with_times
+from gpukit._readers.log import Log
+
+_HEADER = r'(?i)^(?:"?timestamp"? *[,;|\t] *)?"?gpu"? *[,;|\t]'
+_MEASURES = {
+    "util_pct": ("gfx_activity", "gfx_usage", "gfx"),
+    "mem_io_pct": ("umc_activity", "mem_usage"),
+    "mem_used_mib": ("used_vram", "vram_used"),
+    "mem_total_mib": ("total_vram", "vram_total"),
+    "power_w": ("socket_power", "current_socket_power", "average_socket_power", "power_usage"),
+    "temp_c": ("edge", "hotspot", "hotspot_temperature"),
+    "sm_clock_mhz": ("gfx_0_clk", "gfx_clk", "gfx_clock"),
+}
+
+
+def detect(log: Log) -> bool:
+    return log.has(r'\bgpu"? *[,;|\t].*\b(umc_activity|socket_power|used_vram|hotspot_temperature)\b')
+
+
+def read(log: Log) -> Iterator[Rows]:
+    for cells in device_tables(log, _HEADER, "gpu", "amd-smi"):
+        measures = {ours: pl.coalesce(map(cells.number, names)) for ours, names in _MEASURES.items()}
+        yield Rows(
+            "gpu_samples", with_times(cells, cells.rows["gpu"]).with_columns(cells.rows["gpu"], **measures)
+        )
+
+
+FORMAT = Format(
+    "amd-smi",
+    "GPU",
+    "AMD devices from amd-smi",
+    "amd-smi metric -u -p -t -c -m -w 60 --csv >> $(hostname -s).csv",
+    detect,
+    read,
+    resumable=True,
+)

@@ -1,0 +1,67 @@
+"""What the GPU tools share when run in a loop: the driver's complaints, and tables that recur."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from gpukit._readers.blocks import Block
+from gpukit._readers.delimited import SEPARATORS, cells_of, split_block, uses_decimal_comma, wrong_width
+from gpukit._readers.format import Rows
+from gpukit._readers.log import Log
+from gpukit._readers.sections import TEXT, Cells, keep, not_a_row, opening_header, sections
+from gpukit._readers.ticks import dated_lines, own_times, sample_times
+
+_LOST = r"(?i)unable to determine the device handle|gpu is lost"
+_FAILED = r"(?i)^(?:no devices were found|nvidia-smi has failed|failed to initialize nvml)"
+
+
+def driver_errors(log: Log, lines: pl.DataFrame) -> tuple[pl.DataFrame, list[Rows]]:
+    """The other lines, and the driver's complaints as events."""
+    complains = TEXT.str.contains(_LOST) | TEXT.str.contains(_FAILED)
+    events = lines.filter(complains).select(
+        "line",
+        ts="stamp",
+        gpu=TEXT.str.extract(r"(?i)for GPU ?([0-9a-f:.]*[0-9a-f])"),
+        kind=pl.when(TEXT.str.contains(_LOST)).then(pl.lit("lost")).otherwise(pl.lit("error")),
+        detail=TEXT.str.slice(0, 300),
+    )
+    log.tally("driver errors, kept in gpu_events", len(events))
+    return lines.filter(~complains), [Rows("gpu_events", events)] if len(events) else []
+
+
+def csv_sections(log: Log, lines: pl.DataFrame, header: str) -> Iterator[tuple[list[str], str, pl.DataFrame]]:
+    """The names, separator and lines of each CSV whose header matches a pattern."""
+    fields = log.options.field_names
+    usual = max(SEPARATORS, key=log.head_text.count)
+    lines = lines.filter(~TEXT.str.contains(header)) if fields else lines
+    for text, rows in sections(log, lines, TEXT.str.contains(header), opening_header(log, header, usual)):
+        separator = max(SEPARATORS, key=text.count)
+        log.decimal_comma = uses_decimal_comma(log, separator)
+        yield [name.lower() for name in cells_of(text, separator)], separator, rows
+
+
+def csv_cells(log: Log, rows: pl.DataFrame, names: list[str], separator: str) -> Cells:
+    """Rows of the header's width, with a `ts` where they have a `timestamp`. The others are rejected."""
+    cells, others = split_block(Block.of(rows), separator, len(names))
+    log.reject_all(others, wrong_width(separator, len(names)))
+    cells = cells.with_columns(pl.exclude("line").str.strip_chars())
+    found = Cells(log, cells.join(rows, on="line", maintain_order="left"), names)
+    if "timestamp" in names:
+        found.rows = own_times(log, found.rows, found.text("timestamp"))
+    return found
+
+
+def with_times(cells: Cells, keys: pl.Series) -> pl.DataFrame:
+    """`line` and `ts`, from the rows' own clock or else from the `date` lines between them."""
+    if "ts" in cells.rows.columns:
+        return cells.rows.select("line", "ts")
+    return cells.rows.select("line", sample_times(cells.log, cells.rows, keys))
+
+
+def device_tables(log: Log, header: str, device: str, tool: str) -> Iterator[Cells]:
+    """The CSV of a tool whose `device` column holds a number or a name that ends in one."""
+    for lines in dated_lines(log, aligned=False):
+        for names, separator, rows in csv_sections(log, lines, header):
+            cells = csv_cells(log, rows, names, separator)
+            rows = cells.rows.with_columns(gpu=cells.text(device).str.extract(r"^[A-Za-z]*(\d+)$"))
+            yield Cells(log, keep(log, rows, pl.col("gpu").is_not_null(), not_a_row(tool)), names)

@@ -1,0 +1,25 @@
+"""A table of pools over time: GPUs installed, held and waited for."""
+
+from collections.abc import Iterator
+
+from gpukit._readers.format import Format, Rows
+from gpukit._readers.log import Log
+from gpukit._readers.tables.table import Table, timed
+
+_COUNTS = ("allocated_gpus", "capacity_gpus", "pending_gpus", "pending_jobs")
+TABLE = Table("pools-table", ("cluster", "pool", "queue"), _COUNTS, ("ts",), needs=(("ts",), _COUNTS))
+
+
+def read(log: Log) -> Iterator[Rows]:
+    for rows in TABLE.read(log):
+        yield Rows("pool_samples", timed(log, rows, *TABLE.texts))
+
+
+FORMAT = Format(
+    TABLE.name,
+    "Tables",
+    "Pools over time, from any CSV or Parquet file",
+    "gpukit ingest pools.csv --format pools-table --map ts=TIME --map allocated_gpus=HELD",
+    TABLE.detect,
+    read,
+)

@@ -1,0 +1,165 @@
+"""A generic table: which of its columns are ours, and their cells as values."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from gpukit._errors import UnreadableError, suggest
+from gpukit._readers.delimited import simplify
+from gpukit._readers.log import Log
+from gpukit._readers.numbers import text_or_null
+from gpukit._readers.sections import column
+from gpukit._readers.tables.source import Source, is_parquet, open_source
+from gpukit._readers.ticks import own_times
+from gpukit._readers.units import MIB, MILLISECONDS, SECONDS, in_units
+
+# Slurm's D-HH:MM:SS, and "3 days 04:05:06" as pandas and PostgreSQL write it.
+_DURATION = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?:(?P<h>\d+):)?(?P<m>\d+):(?P<s>\d\d(?:\.\d+)?)$"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    texts: tuple[str, ...]
+    numbers: tuple[str, ...]
+    others: tuple[str, ...]  # times and lists, which the reader converts
+    needs: tuple[tuple[str, ...], ...]  # a column from each group
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.others, *self.texts, *self.numbers)
+
+    def detect(self, log: Log) -> bool:
+        """Whether the file's names and the map's together are enough. A faulty map is told on reading."""
+        if is_parquet(log) or log.options.map or log.options.fields or self._may_be_named(log):
+            try:
+                source = self._open(log)
+            except UnreadableError:
+                return True
+            return source is not None and not self._lacking({*self._alike(source), *(log.options.map or {})})
+        return False
+
+    def read(self, log: Log) -> Iterator[pl.DataFrame]:
+        """Batches with `line` and those of our columns that the file has."""
+        source = self._open(log)
+        if source is None:
+            raise UnreadableError(f"a {self.name} is CSV with a header, or Parquet, and this is neither")
+        places = self._places(log, source)
+        for batch in source.batches():
+            rows = batch.select(
+                pl.col("line").cast(pl.Int64), **{ours: str(at) for ours, at in places.items()}
+            )
+            yield rows.with_columns(
+                *(as_text(rows[name]) for name in self.texts if name in places),
+                *(_as_number(log, rows[name]) for name in self.numbers if name in places),
+            )
+
+    def _may_be_named(self, log: Log) -> bool:
+        letters = log.head_text[:20_000].lower().replace("_", "").replace(" ", "").replace("-", "")
+        return all(any(simplify(name) in letters for name in group) for group in self.needs)
+
+    def _open(self, log: Log) -> Source | None:
+        known = {simplify(name) for name in (*self.columns, *(log.options.map or {}).values())} - {""}
+        return open_source(log, lambda name: simplify(name) in known)
+
+    def _alike(self, source: Source) -> dict[str, int]:
+        found = {ours: _place_of(ours, source.names) for ours in self.columns}
+        return {ours: place for ours, place in found.items() if place is not None}
+
+    def _lacking(self, present: set[str]) -> list[tuple[str, ...]]:
+        return [group for group in self.needs if not present.intersection(group)]
+
+    def _places(self, log: Log, source: Source) -> dict[str, int]:
+        mapped = {}
+        for ours, theirs in (log.options.map or {}).items():
+            if ours not in self.columns:
+                swapped = f"Write ours first: --map {theirs}={ours}" if theirs in self.columns else None
+                raise UnreadableError(
+                    f"a {self.name} has no column {ours!r}. {swapped or suggest(ours, self.columns)}"
+                )
+            if (place := _place_of(theirs, source.names)) is None:
+                raise UnreadableError(
+                    f"the map names a column {theirs!r} that the file lacks. {suggest(theirs, source.names)}"
+                )
+            mapped[ours] = place
+        places = {ours: at for ours, at in self._alike(source).items() if at not in mapped.values()} | mapped
+        if lacking := self._lacking(set(places)):
+            wanted = ", and ".join(" or ".join(group[:3]) for group in lacking)
+            flags = " ".join(f"--map {group[0]}=COLUMN" for group in lacking)
+            raise UnreadableError(f"a {self.name} needs {wanted}. Add {flags}. {_listed(source.names)}")
+        return places
+
+
+def _listed(names: list[str]) -> str:
+    return (
+        f"Its columns are {', '.join(name[:40] for name in names[:30])}{', ...' if len(names) > 30 else ''}"
+    )
+
+
+def how_to_map(log: Log) -> str | None:
+    """Advice for a file that no format took, if it is a table."""
+    if (source := open_source(log, lambda name: False)) is None:
+        return None
+    return (
+        "it is a table whose columns gpukit does not know. Name its kind with --format jobs-table, "
+        "pools-table, gpu-table, latency-table or steps-table, and its columns with --map OURS=THEIRS, "
+        f"as in --map util_pct=load. {_listed(source.names)}"
+    )
+
+
+def _place_of(name: str, names: list[str]) -> int | None:
+    spellings: tuple[Callable[[str], str], ...] = (str, lambda text: text.strip().lower(), simplify)
+    for spell in spellings:
+        if spell(name) and spell(name) in (spelled := [spell(other) for other in names]):
+            return spelled.index(spell(name))
+    return None
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Ids that passed through a float lose their `.0`."""
+    if cells.dtype.is_nested() or cells.dtype == pl.Binary or cells.dtype == pl.Duration:
+        raise UnreadableError(
+            f"the column for {cells.name} holds {cells.dtype}, not plain values. Map another"
+        )
+    text = cells.cast(pl.String).str.replace(r"^(\d+)\.0$", "$1")
+    return column(text.to_frame("text"), text_or_null(pl.col("text"))).alias(cells.name)
+
+
+def _as_number(log: Log, cells: pl.Series) -> pl.Series:
+    name = cells.name
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_milliseconds() / (1 if name.endswith("_ms") else 1000)
+    if cells.dtype.is_numeric():
+        return log.numbers(cells)
+    cells = cells if cells.dtype == pl.String else as_text(cells)
+    if name.endswith(("_mib", "_mib_s")):
+        return in_units(log, cells, MIB)
+    if name.endswith("_ms"):
+        return in_units(log, cells, MILLISECONDS)
+    if name.endswith("_share"):
+        return log.numbers(cells) / (1 + 99 * cells.str.ends_with("%").cast(pl.Int64))
+    return _as_seconds(log, cells) if name.endswith("_s") and "_per_" not in name else log.numbers(cells)
+
+
+def _as_seconds(log: Log, cells: pl.Series) -> pl.Series:
+    parts = cells.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64, strict=False)
+    hours = 24 * pl.col("d").fill_null(0) + pl.col("h").fill_null(0)
+    clocked = column(parts, (hours * 60 + pl.col("m")) * 60 + pl.col("s"))
+    no_number = clocked.is_not_null() | (cells.str.to_lowercase() == "unlimited").fill_null(False)
+    return in_units(log, cells.set(no_number, None), SECONDS).fill_null(clocked).alias(cells.name)
+
+
+def as_time(cells: pl.Series) -> pl.Series:
+    """In a type that `Log.times` takes."""
+    timelike = cells.dtype.is_numeric() or cells.dtype == pl.Datetime or cells.dtype == pl.Date
+    return cells if timelike else as_text(cells)
+
+
+def timed(log: Log, rows: pl.DataFrame, *series: str) -> pl.DataFrame:
+    """The rows with `ts` read, if they have one. `series` are the columns that tell one series from another."""
+    if "ts" not in rows.columns:
+        return rows
+    keys = [pl.col(name).fill_null("") for name in series if name in rows.columns]
+    by = column(rows, pl.concat_str(keys, separator=" ")) if keys else None
+    return own_times(log, rows, as_time(rows["ts"]), by)

@@ -1,0 +1,88 @@
+"""torchtitan: `step: N  loss: ...  tps: ...`, among whatever else a job prints."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from gpukit._readers.format import Format, Rows
+from gpukit._readers.log import Log
+from gpukit._readers.numbers import number
+from gpukit._readers.sections import TEXT, before
+from gpukit._readers.training.runs import STAMP, as_run, steps_frame
+
+_STEP = re.compile(r"(?i)(?<!validate )\bstep:\s+([0-9]{1,15})\s+loss:")
+_FIELD = re.compile(r"(?i)\b(tps|wps|tflops|mfu):\s+(\S+)")
+_RANK = re.compile(r"(?i)^\s*(?:[\w.-]+: )?(?:\[\w+\]:)?")
+# Expert parallelism reuses the devices of the other dimensions.
+_DEGREE = re.compile(r"\b(?:pp|dp_replicate|dp_shard|cp|tp)=([0-9]{1,6})")
+_SHAPE = re.compile(r"device mesh with \[.*\], \[([0-9, ]{1,60})\]")
+
+
+def detect(log: Log) -> bool:
+    return log.has(r"\bstep:\s+\d+\s+loss:.*\b[tw]ps:|\[titan\] .* - INFO - ")
+
+
+def read(log: Log) -> Iterator[Rows]:
+    for lines in log.chunks():
+        steps = []
+        for line, text in lines.filter(TEXT.str.contains(r"(?i)step:\s|device mesh with")).iter_rows():
+            if step := _STEP.search(text):
+                steps += _step(log, line, text, int(step[1]))
+            elif gpus := _mesh_size(text):
+                log.state["gpus"] = gpus
+        if steps:
+            log.note("the first step of a run includes its warm-up")
+            yield as_run(log, _with_step_times(log, steps_frame(log, steps)))
+
+
+def _mesh_size(text: str) -> int | None:
+    shape = _SHAPE.search(text)
+    degrees = re.findall(r"\d+", shape[1]) if shape else _DEGREE.findall(text)
+    return math.prod(map(int, degrees)) if degrees else None
+
+
+def _step(log: Log, line: int, text: str, step: int) -> list[dict[str, Any]]:
+    fields = {name.lower(): number(value) for name, value in _FIELD.findall(text)}
+    if "mfu" not in fields:
+        log.reject(line, "has no mfu field; it may be cut short")
+        return []
+    rank = _RANK.findall(text)[0].strip()
+    last_rank, last_step = log.state.get("last", (rank, -1))
+    if step == last_step or (rank != last_rank and step < last_step):
+        log.note("several ranks log each step, which is counted once")
+        return []
+    log.state["last"] = (rank, step)
+    stamp = STAMP.search(text)
+    return [
+        {
+            "line": line,
+            "ts": stamp and stamp[0],
+            "step": step,
+            "tokens_per_gpu_s": fields.get("tps", fields.get("wps")),
+            "tflops_per_gpu": fields.get("tflops"),
+            "mfu_pct": fields["mfu"],
+            "gpus": log.state.get("gpus"),
+        }
+    ]
+
+
+def _with_step_times(log: Log, steps: pl.DataFrame) -> pl.DataFrame:
+    """The log gives no step time, so it is the time between two lines over the steps between them."""
+    micros = steps["ts"].cast(pl.Int64)
+    seconds = (micros - before(log, "micros", micros)) / 1e6
+    count = steps["step"] - before(log, "step", steps["step"])
+    return steps.with_columns(step_s=pl.when((count > 0) & (seconds > 0)).then(seconds / count))
+
+
+FORMAT = Format(
+    "torchtitan",
+    "Training",
+    "Step lines of torchtitan",
+    "./run_train.sh > train.log 2>&1",
+    detect,
+    read,
+    resumable=True,
+)
