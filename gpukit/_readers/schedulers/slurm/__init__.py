@@ -1,0 +1,1 @@
+"""Slurm's commands, and the tables and notations that they share."""
