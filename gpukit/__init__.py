@@ -9,12 +9,50 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpukit._errors import GpukitError
     from gpukit._fleet import Fleet, connect
+    from gpukit._hardware.cost import check_budget, owned_cost, waiting_cost
+    from gpukit._hardware.flops import mfu
+    from gpukit._hardware.forecast import forecast
+    from gpukit._hardware.memory import memory_fit
+    from gpukit._hardware.mix import own_or_rent
+    from gpukit._hardware.rack import cores_per_gpu, rack_throughput
+    from gpukit._hardware.scaling import scaling
+    from gpukit._hardware.upgrade import compare_gpus
 
 __version__ = "1.0.0"
-__all__ = ["Fleet", "GpukitError", "connect"]
+__all__ = [
+    "Fleet",
+    "GpukitError",
+    "check_budget",
+    "compare_gpus",
+    "connect",
+    "cores_per_gpu",
+    "forecast",
+    "memory_fit",
+    "mfu",
+    "own_or_rent",
+    "owned_cost",
+    "rack_throughput",
+    "scaling",
+    "waiting_cost",
+]
 
 # Loaded on first use: the collector imports this package on nodes that have no DuckDB or Polars.
-_HOMES = {"Fleet": "_fleet", "GpukitError": "_errors", "connect": "_fleet"}
+_HOMES = {
+    "Fleet": "_fleet",
+    "GpukitError": "_errors",
+    "compare_gpus": "_hardware.upgrade",
+    "connect": "_fleet",
+    "memory_fit": "_hardware.memory",
+    "scaling": "_hardware.scaling",
+    "cores_per_gpu": "_hardware.rack",
+    "owned_cost": "_hardware.cost",
+    "waiting_cost": "_hardware.cost",
+    "check_budget": "_hardware.cost",
+    "own_or_rent": "_hardware.mix",
+    "forecast": "_hardware.forecast",
+    "mfu": "_hardware.flops",
+    "rack_throughput": "_hardware.rack",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -25,3 +63,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """`%load_ext gpukit` adds the `%%sql` cell magic."""
+    import_module("gpukit._magic").register(ipython)

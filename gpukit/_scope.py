@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from gpukit._errors import UsageError
+from gpukit._errors import UsageError, suggest
 from gpukit._moments import to_moment
-from gpukit._site import Site, parse_site
+from gpukit._site import Site
 from gpukit._store.database import Database
 from gpukit._store.quoting import literal
+from gpukit._store.sites import sites_by_cluster
 
 When = str | date | datetime | None
 Names = str | list[str] | tuple[str, ...] | None
@@ -59,12 +60,18 @@ class Scope:
             raise UsageError("`since` must be earlier than `until`, which is not itself included.")
         return Scope(self.database, selection)
 
+    def check_names(self) -> None:
+        """A mistyped cluster or pool would select nothing, and look like an idle site."""
+        for name, relation in (("cluster", "clusters"), ("pool", "pools")):
+            if chosen := getattr(self.selection, name):
+                known = self.frame(f"select distinct {name} from {relation}").to_series().to_list()
+                if known and (stray := next((value for value in chosen if value not in known), None)):
+                    raise UsageError(f"There is no {name} {stray!r}. {suggest(stray, known)}")
+
     @cached_property
     def _sites(self) -> dict[str, Site]:
-        stored = self.frame(
-            "select coalesce(cluster, (from _default_cluster)), path, content from _sites order by stored_at"
-        )
-        return {cluster: parse_site(content, path) for cluster, path, content in stored.iter_rows()}
+        with self.database.reading() as connection:
+            return sites_by_cluster(connection)
 
     def site_of(self, cluster: str) -> Site:
         return self._sites.get(cluster, Site())

@@ -47,6 +47,8 @@ def find_header(log: Log, is_known: Callable[[str], bool]) -> Header | None:
 
 def uses_decimal_comma(log: Log, separator: str) -> bool:
     """Whether some cell near the top can only be read with a decimal comma."""
+    if separator == "," and '"' not in log.head_text:
+        return False
     pattern = re.compile(r"-?[\d. ]+,(\d{1,2}|\d{4,}) ?[%A-Za-z]*")
     return any(pattern.fullmatch(cell) for text in log.head[:200] for cell in cells_of(text, separator))
 

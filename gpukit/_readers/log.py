@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,7 @@ class Log:
         self.memory = memory or Memory()
         self.rejects = Rejects()
         self.decimal_comma = False
+        self._before_torn_line: Memory | None = None
         self.on_read: Callable[[RawFile], None] = lambda raw: None
 
     @cached_property
@@ -95,7 +97,16 @@ class Log:
 
     def blocks(self) -> Iterator[Block]:
         """The file, once, in blocks of whole lines."""
-        return cut_blocks(self.pieces(blocks.BLOCK_BYTES), self.memory.position, self.reject)
+        for block in cut_blocks(self.pieces(blocks.BLOCK_BYTES), self.memory.position, self.reject):
+            if self.torn:
+                self._before_torn_line = deepcopy(self.memory)
+                self._before_torn_line.position.torn = False
+            yield block
+
+    @property
+    def checkpoint(self) -> Memory:
+        """Where to go on when the log has grown. A torn last line is read again then."""
+        return self._before_torn_line or self.memory
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         """The blocks as frames of `line` and `text`."""

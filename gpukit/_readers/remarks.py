@@ -25,6 +25,9 @@ class Rejects:
         self._single: list[tuple[int, str]] = []
         self._frames: list[pl.DataFrame] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._single or self._frames)
+
     def add(self, line: int, reason: str) -> None:
         self._single.append((line, reason))
 

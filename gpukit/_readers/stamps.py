@@ -5,19 +5,25 @@ import polars as pl
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 # Abbreviations with one meaning. CST, IST and BST have several, so the file's zone decides those.
 _ZONE_HOURS = {
-    **{"z": 0, "utc": 0, "gmt": 0, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8},
-    **{
-        "pdt": -7,
-        "cet": 1,
-        "cest": 2,
-        "eet": 2,
-        "eest": 3,
-        "jst": 9,
-        "kst": 9,
-        "hkt": 8,
-        "aest": 10,
-        "aedt": 11,
-    },
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "est": -5,
+    "edt": -4,
+    "cdt": -5,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "jst": 9,
+    "kst": 9,
+    "hkt": 8,
+    "aest": 10,
+    "aedt": 11,
 }
 _FOREIGN = dict(zip("۰۱۲۳۴۵۶۷۸۹٠١٢٣٤٥٦٧٨٩", "0123456789" * 2, strict=True)) | {"上午": " am ", "下午": " pm "}
 _MONTH = f"(?P<month>{'|'.join(_MONTHS)})[a-z]*"
@@ -81,7 +87,10 @@ def _seconds_into_day() -> pl.Expr:
     half = text.str.extract(r"(?:\b|\d)([ap])m\b")
     hour = pl.when(half == "a").then(hour % 12).when(half == "p").then(hour % 12 + 12).otherwise(hour)
     second = pl.col("second").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
-    valid = (hour < 24) & (minute < 60) & (second < 61)
+    glued = text.str.contains(
+        r":.*\d{4}[-/]\d\d[-/]\d\d.*:"
+    )  # a line cut in its stamp, and then the next line
+    valid = (hour < 24) & (minute < 60) & (second < 61) & ~glued
     date_alone = ~text.str.contains(r"[:时時]|\d[t ]\d+$")
     return pl.when(valid).then(hour * 3600 + minute * 60 + second).when(date_alone).then(0.0)
 

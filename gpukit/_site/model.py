@@ -3,9 +3,10 @@
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from msgspec import Meta, field, structs
+from msgspec import Meta, field
 
 from gpukit._errors import suggest
+from gpukit._site.catalogue import CatalogueEntries
 from gpukit._site.prices import Prices
 from gpukit._site.section import Count, NonNegative, Positive, Section, Share
 from gpukit._site.thresholds import Thresholds
@@ -40,11 +41,6 @@ class FileOptions(Section, frozen=True):
     def field_names(self) -> list[str] | None:
         names = self.fields.split(",") if isinstance(self.fields, str) else self.fields
         return [name.strip() for name in names] if names else None
-
-    def overlaid(self, other: "FileOptions") -> "FileOptions":
-        """These options, with whatever `other` sets taking their place."""
-        names = FileOptions.__struct_fields__
-        return structs.replace(self, **{n: getattr(other, n) for n in names if getattr(other, n) is not None})
 
 
 class FileRule(FileOptions, frozen=True):
@@ -85,6 +81,11 @@ class Site(Section, frozen=True):
     pools: dict[str, PoolSettings] = field(default_factory=dict)
     thresholds: Thresholds = Thresholds()
     prices: Prices = Prices()
+    catalogue: CatalogueEntries = CatalogueEntries()
 
     def __post_init__(self) -> None:
         _check_zone(self.timezone)
+
+    @property
+    def pool_names(self) -> list[str]:
+        return sorted({*self.pools, *(entry.pool for entry in self.capacity)})

@@ -31,7 +31,9 @@ def parse_site(content: str, path: str) -> Site:
 
 
 def _check_times(site: Site, content: str, path: str) -> None:
-    times = [("since", entry.since) for entry in site.capacity] + [("start", rule.start) for rule in site.files]
+    times = [("since", entry.since) for entry in site.capacity] + [
+        ("start", rule.start) for rule in site.files
+    ]
     for key, value in times:
         try:
             to_moment(value or "2000-01-01", "UTC", key)

@@ -8,6 +8,7 @@ from gpukit._readers.gpu import (
     prometheus,
     rocm_smi,
     smi_apps,
+    smi_csv,
     smi_monitor,
     smi_table,
 )
@@ -23,4 +24,5 @@ FORMATS = [
     npu_smi.FORMAT,
     rocm_smi.FORMAT,
     amd_smi.FORMAT,
+    smi_csv.FORMAT,
 ]

@@ -16,6 +16,7 @@ create table _sources (
     reject_count bigint not null,
     notes varchar[] not null,
     ingested_at timestamptz not null,
+    torn_line bigint, -- a last line with no line end, which may have been cut short
     bookmark varchar not null -- JSON: how to recognise the bytes again, and where to go on
 );
 
@@ -26,6 +27,7 @@ create table _extents (
     cluster varchar,
     host varchar,
     pool varchar,
+    gpu_model varchar,
     first_at timestamptz,
     last_at timestamptz,
     parquet_path varchar -- set where the rows lie outside the database

@@ -26,8 +26,10 @@ select
     started_at, -- NULL for a job that never ran.
     ended_at, -- NULL while it is pending or running.
     greatest(coalesce(eligible_at, submitted_at), submitted_at) as queued_at, -- When its judged wait began.
-    case when started_at is not null then
-        coalesce(ended_at, least(seen_at, started_at + to_seconds(time_limit_s + 600)))
+    case
+        when started_at is null then null
+        when ended_at is not null or state not in ('running', 'unknown') then coalesce(ended_at, started_at)
+        else least(seen_at, started_at + to_seconds(time_limit_s + 600))
     end as held_until, -- ended_at; while running, the export's last time, but at most 10 minutes past its limit.
     gpus, -- Allocated, else asked for; may be a fraction; 0 for a CPU job; NULL if the log cannot tell.
     requested_gpus, -- What it asked for; less than gpus where it held whole nodes.

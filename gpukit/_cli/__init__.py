@@ -1,0 +1,28 @@
+"""The commands. Each is a thin twin of the Python API, and imports it only when it runs."""
+
+import io
+import os
+import sys
+
+from gpukit._cli.commands import app
+from gpukit._cli.output import say
+from gpukit._errors import GpukitError, UsageError
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    try:
+        app(prog_name="gpukit")
+    except GpukitError as error:
+        say(f"gpukit: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        say(
+            f"gpukit: {error.filename or 'a file'}: {error.strerror}. Check the path and its free space.",
+            file=sys.stderr,
+        )
+        sys.exit(1)

@@ -1,0 +1,149 @@
+"""What `connect` returns: a database and a selection, with one method for each question."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import polars as pl
+
+from gpukit import _user_sql
+from gpukit._errors import UsageError, suggest
+from gpukit._moments import to_moment
+from gpukit._scope import Names, Scope, When
+from gpukit._site import FileOptions
+from gpukit._store.database import Database
+
+# Methods import what they need, so that an ingest from cron never loads the charts or the replay's compiler.
+if TYPE_CHECKING:
+    from gpukit._ingest.receipt import Receipt
+    from gpukit._panels.framework.explorer import Explorer
+    from gpukit._planning import Plan
+    from gpukit._verdict import Verdict
+
+PathLike = str | os.PathLike[str]
+
+
+def database_path(given: PathLike | None) -> Path:
+    return Path(given or os.environ.get("GPUKIT_DB") or "gpukit.duckdb")
+
+
+def connect(path: PathLike | None = None) -> "Fleet":
+    """Open a database, creating it if need be. The default is `$GPUKIT_DB`, then `gpukit.duckdb`."""
+    database = Database(database_path(path))
+    with database.reading():
+        fleet = Fleet(Scope(database))
+    # A report hands its filters to the notebook that it runs.
+    return fleet.where(**json.loads(filters)) if (filters := os.environ.get("GPUKIT_FILTERS")) else fleet
+
+
+class Fleet:
+    """A database and a selection of its rows. It holds no lock between calls. Get one from `connect`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __repr__(self) -> str:
+        filters = "".join(f", {name}={value}" for name, value in self._scope.selection.given().items())
+        return f"Fleet({str(self.path)!r}{filters})"
+
+    @property
+    def path(self) -> Path:
+        """The DuckDB file."""
+        return self._scope.database.path
+
+    def ingest(
+        self, *paths: PathLike, again: bool = False, scheduler: Any = None, **options: Any
+    ) -> "Receipt":
+        """Read files, folders or globs. Only what is new is added.
+
+        `options` are the keys under `[[files]]` in the site file, such as `timezone`, `host` or `fields`.
+        They stay with a file until others are given; `again` reads it afresh with only these.
+        `scheduler`, a Dask client or address, has workers do the parsing.
+        """
+        from gpukit._ingest.run import ingest
+
+        return ingest(self._scope.database, paths, _file_options(options), again=again, scheduler=scheduler)
+
+    def remove(self, *sources: PathLike | int) -> list[str]:
+        """Forget what was read from files, folders, globs or `source_id`s. Returns their paths."""
+        from gpukit._ingest.removing import remove
+
+        return remove(self._scope.database, sources)
+
+    def where(
+        self,
+        *,
+        since: When = None,
+        until: When = None,
+        cluster: Names = None,
+        pool: Names = None,
+        gpu_model: Names = None,
+        host: Names = None,
+        user: Names = None,
+    ) -> "Fleet":
+        """A narrower fleet. Times are half-open and in the site's zone; the others take a name or a list."""
+        names = {"cluster": cluster, "pool": pool, "gpu_model": gpu_model, "host": host, "user": user}
+        filters: dict[str, When | Names] = {"since": since, "until": until, **names}
+        scope = self._fresh().narrow(**{name: value for name, value in filters.items() if value is not None})
+        scope.check_names()
+        return Fleet(scope)
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """Run read-only SQL. The documented tables show only the selected rows."""
+        return _user_sql.read(self._fresh(), query)
+
+    def execute(self, statement: str) -> pl.DataFrame:
+        """Run SQL that changes the database, to keep views and tables of your own. Filters do not apply."""
+        return _user_sql.write(self._scope, statement)
+
+    def verdict(self) -> "Verdict":
+        """Whether there are enough GPUs, why, and what to fix or buy."""
+        from gpukit._verdict import decide
+
+        return decide(self._fresh())
+
+    def replay(self, policy: str = "backfill", gpus: float | None = None, **what_if: Any) -> pl.DataFrame:
+        """Each job's wait when the history is scheduled again under `fifo`, `backfill` or `fairshare`."""
+        from gpukit._verdict import replay_history
+
+        return replay_history(self._fresh(), policy, gpus, **what_if)
+
+    def plan(self, **prices: Any) -> "Plan":
+        """Upgrades, costs and next quarter, from this history. `prices` are the keys under `[prices]`."""
+        from gpukit._planning import Plan
+
+        return Plan(self._fresh(), prices)
+
+    def explore(self) -> "Explorer":
+        """A filter bar for a notebook. Its `panel` method gives the panels that follow it."""
+        from gpukit._panels.framework.explorer import Explorer
+        from gpukit._report import render
+
+        return Explorer(self._fresh(), report=render)
+
+    def report(self, output: PathLike, notebook: PathLike | None = None, *, anonymize: bool = False) -> Path:
+        """Render the report notebook, or one of your own, to a single HTML file."""
+        from gpukit._report import render
+
+        return render(self._fresh(), Path(output), Path(notebook) if notebook else None, anonymize)
+
+    def _fresh(self) -> Scope:
+        # A scope remembers the site file, which an ingest since the last call may have changed.
+        return Scope(self._scope.database, self._scope.selection)
+
+
+def _file_options(given: dict[str, Any]) -> FileOptions:
+    known = FileOptions.__struct_fields__
+    if stray := next((name for name in given if name not in known), None):
+        raise UsageError(
+            f"ingest has no option {stray!r}. {suggest('timezone' if stray == 'tz' else stray, known)}"
+        )
+    if given.get("start") is not None:
+        to_moment(given["start"], "UTC", "start")
+        given = given | {"start": str(given["start"])}
+    try:
+        return msgspec.convert(given, FileOptions)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"An option of ingest is wrong: {error}".replace("`$.", "`")) from None

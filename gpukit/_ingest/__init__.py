@@ -1,0 +1,1 @@
+"""From paths to rows in the store, each row once."""

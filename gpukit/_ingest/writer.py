@@ -1,0 +1,92 @@
+"""Batches into the database. Each commit holds rows together with the record of how far they go."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import polars as pl
+from duckdb import DuckDBPyConnection as Connection
+
+from gpukit._ingest.sources import Source, as_frame
+from gpukit._store import schema
+from gpukit._store.frames import insert
+from gpukit._store.removal import delete_rows
+from gpukit._store.tables import COLUMNS, SERIES_KEYS
+from gpukit._store.transaction import transaction
+
+# Four of DuckDB's row groups. Fewer rows a commit would pass through its log and be written twice.
+COMMIT_ROWS = 4 * 122_880
+
+
+def extents_of(table: str, frame: pl.DataFrame, pool: str | None) -> pl.DataFrame:
+    """The stretch of time that the rows cover on each host."""
+    labels = [name for name in ("source_id", "cluster", "host", "pool", "gpu_model") if name in frame]
+    ts = pl.col("ts") if "ts" in frame else pl.lit(None, COLUMNS[table]["ts"])
+    extents = frame.group_by(labels).agg(first_at=ts.min(), last_at=ts.max(), clockless=ts.has_nulls())
+    extents = extents.with_columns(
+        table_name=pl.lit(f"_{table}"), **({} if "pool" in frame else {"pool": pl.lit(pool, pl.String)})
+    )
+    timed, clockless = extents.drop_nulls("first_at"), extents.filter("clockless").drop("first_at", "last_at")
+    return pl.concat([timed, clockless], how="diagonal").drop("clockless")
+
+
+class Writer:
+    """Gathers small batches, since a commit costs as much as a hundred thousand rows."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._reset()
+
+    def _reset(self) -> None:
+        self._voided: dict[int, int] = {}
+        self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._sources: dict[int, Source] = {}
+        self._outside = False
+
+    def begin(self, source: Source, after_line: int, *, stored: bool) -> None:
+        """Void the source's rows after a line. Until `finish`, a source read afresh stands as incomplete."""
+        if source.source_id in self._sources:
+            self.commit()
+            stored = True
+        if stored:
+            self._voided[source.source_id] = after_line
+        if not after_line:
+            self._sources[source.source_id] = replace(
+                source, notes=["warning: not read to its end; ingest it again"]
+            )
+
+    def add(self, table: str, frame: pl.DataFrame, pool: str | None) -> None:
+        self._frames[table].append(frame)
+        if table in SERIES_KEYS:
+            self._frames["extents"].append(extents_of(table, frame, pool))
+        if sum(map(len, self._frames[table])) >= COMMIT_ROWS:
+            self.commit()
+
+    def add_outside(self, extents: pl.DataFrame) -> None:
+        """Rows that stay in a Parquet file."""
+        self._frames["extents"].append(extents)
+        self._outside = True
+
+    def finish(self, source: Source) -> None:
+        self._sources[source.source_id] = source
+
+    def commit(self) -> None:
+        if not (self._frames or self._sources or self._voided):
+            return
+        connection = self._connection
+        with transaction(connection):
+            delete_rows(connection, self._voided)
+            for table, frames in self._frames.items():
+                rows = pl.concat(frames, how="diagonal")
+                insert(connection, f"_{table}", rows)
+                if table == "extents":
+                    insert(
+                        connection, "_stale", rows.select(pl.selectors.matches("^(table_name|host|.*_at)$"))
+                    )
+                elif table not in (*SERIES_KEYS, "rejects"):
+                    schema.mark_records_stale(connection)
+            if self._sources:
+                connection.execute(f"delete from _sources where source_id in {list(self._sources)}")
+                insert(connection, "_sources", as_frame(list(self._sources.values())))
+            if self._outside:
+                schema.declare_live_views(connection)
+        self._reset()

@@ -1,0 +1,96 @@
+"""Samples that two sources both hold. Each keeps its copy and one is flagged, so either can be removed."""
+
+from duckdb import DuckDBPyConnection as Connection
+
+from gpukit._store import schema
+from gpukit._store.tables import COLUMNS, SERIES_KEYS
+
+_CONTESTED = """
+create or replace temp table contested as
+with changed as (
+    from _extents a where exists (
+        from _stale s where s.table_name = a.table_name and s.host is not distinct from a.host
+        and s.first_at <= a.last_at and a.first_at <= s.last_at)
+)
+select distinct a.table_name, a.host, a.source_id, a.parquet_path,
+    greatest(a.first_at, b.first_at) as first_at, least(a.last_at, b.last_at) as last_at
+from changed a join changed b
+on a.table_name = b.table_name and coalesce(a.host, a.pool, '') = coalesce(b.host, b.pool, '')
+    and a.source_id != b.source_id and a.first_at <= b.last_at and b.first_at <= a.last_at
+"""
+
+
+def mark_duplicates(connection: Connection, stale_tables: set[str]) -> list[str]:
+    connection.execute(_CONTESTED)
+    contested = {name[1:] for (name,) in connection.execute("select table_name from contested").fetchall()}
+    warnings = []
+    for table in sorted(stale_tables & SERIES_KEYS.keys()):
+        connection.execute(
+            f"update _{table} r set duplicate = null where duplicate and {_within('_stale', table)}"
+        )
+        if table in contested:
+            _bring_inside(connection, table)
+            warnings += _flag(connection, table)
+    return warnings
+
+
+def _within(stretches: str, table: str) -> str:
+    host = "and s.host = r.host" if "host" in COLUMNS[table] else ""
+    return f"exists (from {stretches} s where s.table_name = '_{table}' {host} and r.ts between first_at and last_at)"
+
+
+def _bring_inside(connection: Connection, table: str) -> None:
+    """Rows in Parquet files cannot be flagged, so contested files move into the database."""
+    listing = (
+        f"select distinct parquet_path from contested where table_name = '_{table}' and parquet_path not null"
+    )
+    if files := [path for (path,) in connection.execute(listing).fetchall()]:
+        connection.execute(f"insert into _{table} by name from {schema.read_parquet(files)}")
+        connection.execute(f"update _extents set parquet_path = null where parquet_path in ({listing})")
+        schema.declare_live_views(connection)
+
+
+def _flag(connection: Connection, table: str) -> list[str]:
+    """Flag a row where another source's row of that series and moment says all that it says."""
+    keys = ("cluster", *SERIES_KEYS[table], "ts")
+    values = [name for name in COLUMNS[table] if name not in (*keys, "source_id", "line", "duplicate")]
+
+    def covers(full: str, part: str) -> str:
+        return " and ".join(
+            f"({part}.{v} is null or {part}.{v} is not distinct from {full}.{v})" for v in values
+        )
+
+    connection.execute(
+        f"""
+        create or replace temp table rivals as
+        with candidates as (
+            select r.* replace (coalesce(cluster, (from _default_cluster)) as cluster), r.rowid as place,
+                line is not distinct from torn_line as torn
+            from _{table} r join _sources using (source_id) where {_within("contested", table)}
+        )
+        select a.place, any_value(a.source_id) as source_id,
+            bool_or(if(a.torn != b.torn, a.torn,
+                {covers("b", "a")} and (b.source_id < a.source_id or not ({covers("a", "b")})))) as outdone,
+            bool_and(not a.torn and not b.torn and ({" or ".join(f"a.{v} != b.{v}" for v in values)}) is true) as clashes
+        from candidates a join candidates b
+        on {" and ".join(f"a.{key} is not distinct from b.{key}" for key in keys)} and a.source_id != b.source_id
+        group by a.place;
+        update _{table} set duplicate = true where rowid in (select place from rivals where outdone)
+        """
+    )
+    ((count, paths),) = connection.execute(
+        "select count(*), list(distinct path order by path) from rivals join _sources using (source_id) where clashes"
+    ).fetchall()
+    if not count:
+        return []
+    return [
+        f"{count:,} rows of {table} in {' and '.join(paths[:2])} share a device and a moment but differ in value, "
+        "so all were kept. If the files come from different machines, ingest each again with its own --host."
+    ]
+
+
+def count_duplicates(connection: Connection, sources: list[int]) -> dict[int, int]:
+    """For each of these sources, how many of its rows another source stands for."""
+    flagged = " union all ".join(f"select source_id from _{table} where duplicate" for table in SERIES_KEYS)
+    counts = f"select source_id, count(*) from ({flagged}) where source_id in {sources} group by all"
+    return dict(connection.execute(counts).fetchall()) if sources else {}

@@ -1,0 +1,55 @@
+delete from nodes;
+insert into nodes by name
+select n.* replace (coalesce(n.pool, q.pool, n.queues[1], 'default') as pool)
+from listed_nodes n left join _queue_pools q on q.cluster = n.cluster and q.queue = n.queues[1];
+
+-- An export was taken no earlier than the last time in it.
+create or replace temp view job_sightings as
+with exports as (
+    select source_id, max(greatest(submitted_at, started_at, ended_at)) as seen_at from _job_records group by all
+)
+select * replace (coalesce(cluster, (from _default_cluster)) as cluster),
+    (source_id::bigint << 32) + line as log_order
+from _job_records join exports using (source_id);
+
+-- Most jobs have one record, and are spared the merge.
+create or replace temp table repeated_jobs as
+select cluster, job_id from job_sightings group by all having count(*) > 1;
+
+delete from _jobs;
+insert into _jobs by name
+with repeated as (from job_sightings semi join repeated_jobs using (cluster, job_id)),
+-- A record of waiting gives way once the same wait is seen to have ended, or the job was submitted again.
+current as (
+    from repeated waiting
+    where started_at is not null or not exists (
+        from repeated later
+        where later.cluster = waiting.cluster and later.job_id = waiting.job_id and (
+            later.started_at >= coalesce(greatest(waiting.submitted_at, waiting.eligible_at), later.started_at)
+                and (waiting.ended_at is null or later.submitted_at = waiting.submitted_at)
+            or waiting.ended_at is null and later.submitted_at > waiting.submitted_at
+        )
+    )
+),
+-- Each field comes from the most advanced record that has it.
+merged as (
+    select cluster, job_id, started_at, max(seen_at) as seen_at, min(log_order) as log_order,
+        arg_max(
+            columns(* exclude (cluster, job_id, started_at, seen_at, log_order, source_id, line)),
+            (ended_at is not null, seen_at, state != 'unknown', log_order)
+        )
+    from current
+    group by cluster, job_id, started_at, case when started_at is null then submitted_at end
+),
+attempts as (
+    select * exclude (source_id, line), 1 as attempt from job_sightings anti join repeated_jobs using (cluster, job_id)
+    union all by name
+    -- An attempt last seen running cannot have outlasted the start of the next.
+    select * replace (least(seen_at, case when ended_at is null then lead(started_at) over runs end) as seen_at),
+        row_number() over runs as attempt
+    from merged window runs as (partition by cluster, job_id order by coalesce(started_at, submitted_at), started_at)
+)
+select a.* replace (coalesce(a.pool, q.pool, a.queue, 'default') as pool, coalesce(state, 'unknown') as state)
+from attempts a left join _queue_pools q using (cluster, queue);
+
+drop view job_sightings;
