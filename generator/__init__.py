@@ -1,1 +1,11 @@
-"""Seeded, made-up GPU clusters, written as the logs of real tools. Shares no code with gpukit."""
+"""Seeded, made-up GPU clusters, written as the logs of real tools. It shares no code with gpukit.
+
+workload -> scheduler -> activity -> GPU and host signals -> logs
+"""
+
+from generator.bulk import write_many_jobs
+from generator.faults import CAUSES
+from generator.planted import HEALTHY, Truth, plant
+from generator.sample import write_sample
+
+__all__ = ["CAUSES", "HEALTHY", "Truth", "plant", "write_many_jobs", "write_sample"]

@@ -26,7 +26,7 @@ def on_time_share(history: History) -> float:
 
 def allocated_share(history: History) -> float:
     """Of the training pools' installed GPU-hours."""
-    gpus = sum(pool.gpus for pool in history.site.pools if pool.workload == "training")
+    gpus = sum(pool.gpus for pool in history.site.training)
     return sum(a.gpus * _held_s(history, a) for a in _training(history)) / (gpus * history.site.horizon)
 
 
@@ -34,4 +34,4 @@ def wasted_share(history: History, cause: str) -> float:
     """Of the training pools' allocated GPU-hours."""
     held = [(attempt, _held_s(history, attempt)) for attempt in _training(history)]
     lost = sum(a.gpus * lost_seconds(a, held_s) for a, held_s in held if a.stall and a.stall.cause == cause)
-    return lost / sum(attempt.gpus * held_s for attempt, held_s in held)
+    return float(lost) / sum(attempt.gpus * held_s for attempt, held_s in held)

@@ -141,6 +141,10 @@ class Site:
     target_share: float = 0.95
 
     @property
+    def training(self) -> list[Pool]:
+        return [pool for pool in self.pools if pool.workload == "training"]
+
+    @property
     def horizon(self) -> int:
         return self.days * DAY
 

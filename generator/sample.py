@@ -87,6 +87,7 @@ def _readme(history: History) -> str:
         return f"{measures.wasted_share(history, stall.cause):.1%} of allocated GPU-hours"
 
     on_time = measures.on_time_share(history)
+    card = f"GPU {HOT_CARD.device} of {min(HOT_CARD.hosts)}"
     down, owners = OUTAGES[1], ", ".join(program.user for program in NOTEBOOKS)
     return f"""\
 # Sample logs
@@ -111,6 +112,6 @@ The `train` pool has {TRAIN.gpus} A100 cards, and the `serve` pool {SERVE.gpus} 
 | Growing demand | Every user | {on_time:.0%} of jobs start on time, against a target of 95% |
 | Idle allocations | Sessions left open by {owners} | {lost(IDLE)} |
 | Slow storage | The program `{VIDEO.name}` | {lost(STORAGE)} |
-| An overheating card | GPU {HOT_CARD.device} of {min(HOT_CARD.hosts)}, from {day(HOT_CARD.since)} | {lost(HOT_CARD)} |
+| An overheating card | {card}, from {day(HOT_CARD.since)} | {lost(HOT_CARD)} |
 | An outage | {down.host}, from {day(down.start)} | {(down.end - down.start) / DAY:.1f} days |
 """

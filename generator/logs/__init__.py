@@ -43,7 +43,7 @@ class Recording:
 def write_logs(rng: Generator, history: History, recording: Recording, folder: Path) -> None:
     site, suffix = history.site, ".gz" if recording.compressed else ""
     records = slurm.job_records(history, recording.typed_gpus)
-    save(folder / f"slurm/sacct.txt{suffix}", slurm.sacct(history, records, recording.sacct_without))
+    save(folder / f"slurm/sacct.txt{suffix}", slurm.sacct(site, records, recording.sacct_without))
     if recording.node_list:
         save(folder / "slurm/nodes.txt", slurm.scontrol_nodes(history))
     if recording.node_events:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from generator.logs.text import clock, join, lines
-from generator.model import DAY, HOUR, MINUTE, Attempt, History, Pool
+from generator.model import DAY, HOUR, MINUTE, Attempt, History, Pool, Site
 
 TIMES = ("Submit", "Eligible", "Start", "End")
 FIELDS = (
@@ -49,13 +49,13 @@ def _record(attempt: Attempt, horizon: int, typed: bool) -> dict[str, str | int 
     }
 
 
-def sacct(history: History, records: pl.DataFrame, without: Collection[str] = ()) -> str:
+def sacct(site: Site, records: pl.DataFrame, without: Collection[str] = ()) -> str:
     """The export, header included, less the fields named in `without`."""
     number, task = pl.col("JobIDRaw"), pl.col("task").cast(pl.Int64)
     table = records.with_columns(
-        *(clock(history.site, records[name].cast(pl.Int64)).alias(name) for name in TIMES),
+        *(clock(site, records[name].cast(pl.Int64)).alias(name) for name in TIMES),
         JobID=pl.coalesce(pl.format("{}_{}", number - task, task), number.cast(pl.String)),
-        Cluster=pl.lit(history.site.cluster),
+        Cluster=pl.lit(site.cluster),
         QOS=pl.lit("normal"),
     ).with_columns(
         pl.col("Start").fill_null(pl.when(pl.col("End").is_null()).then(pl.lit("Unknown"))).fill_null("None"),
