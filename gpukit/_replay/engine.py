@@ -34,9 +34,9 @@ class State(NamedTuple):
 
 def _compiled(function: Callable[..., Any]) -> Any:
     # Nothing here allocates, and counting references to State's arrays would take most of the time.
-    options = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     if function.__name__.startswith("_"):
-        return njit(no_cpython_wrapper=True, **options)(function)
+        return njit(**options | {"no_cpython_wrapper": True})(function)
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder to cache in

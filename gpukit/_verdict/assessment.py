@@ -15,13 +15,15 @@ from gpukit._verdict.model import Model, build_model, siblings
 from gpukit._verdict.result import Verdict
 from gpukit._verdict.study import Progress, Study
 
+Key = tuple[str | None, str | None]  # cluster and pool
+
 _REMEMBERED = 3
 
 
 @dataclass(frozen=True)
 class Assessment:
     verdict: Verdict
-    workings: dict[tuple[str | None, str | None], Workings]  # by cluster and pool, where jobs were replayed
+    workings: dict[Key, Workings]  # of the pools whose jobs were replayed
 
 
 _memory: dict[object, Assessment] = {}
@@ -55,7 +57,8 @@ def _assess(scope: Scope, progress: Progress | None) -> Assessment:
     with scope.database.reading():
         cases = open_cases(scope, examine(scope))
         opened = [_open(case, model_of, fits_of) for case in cases]
-    verdicts, workings = [], {}
+    verdicts = []
+    workings: dict[Key, Workings] = {}
     for case, item in zip(cases, opened, strict=True):
         if isinstance(item, Study):
             item.progress = progress
@@ -64,7 +67,7 @@ def _assess(scope: Scope, progress: Progress | None) -> Assessment:
             item.progress = None
         else:
             verdicts.append(item)
-    return Assessment(fleet.combine(scope, verdicts) if verdicts else fleet.no_pools(scope), dict(workings))
+    return Assessment(fleet.combine(scope, verdicts) if verdicts else fleet.no_pools(scope), workings)
 
 
 def _open(

@@ -9,7 +9,7 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis.allocation import capacity_warnings, pool_hours
 from gpukit._analysis.waits import Waits, wait_summary
-from gpukit._causes import Examination, Finding, NotChecked
+from gpukit._causes import Examination, Finding, NotChecked, Sign
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
 from gpukit._site import Site
@@ -17,6 +17,7 @@ from gpukit._verdict.causes.suspect import CONFIGURATION
 from gpukit._verdict.result import Enough, Headline, Verdict
 
 T = TypeVar("T")
+Item = TypeVar("Item", Finding, NotChecked, Sign)
 
 NO_JOBS = tuple(
     NotChecked(cause, _recipes.JOBS, "There is no job history.")
@@ -139,11 +140,14 @@ where pool is not null order by cluster, pool""")
     for cluster, pool, workload in pools.iter_rows():
         own = scope.narrow(cluster=cluster, pool=pool)
         examined = Examination(
-            *(
-                tuple(item for item in items if item.cluster in (cluster, None) and item.pool in (pool, None))
-                for items in (telemetry.findings, telemetry.not_checked, telemetry.signs)
-            )
-        )  # type: ignore[arg-type]
+            findings=_about(cluster, pool, telemetry.findings),
+            not_checked=_about(cluster, pool, telemetry.not_checked),
+            signs=_about(cluster, pool, telemetry.signs),
+        )
         own_hours = hours.get((cluster, pool), Hours())
         cases.append(Case(own, cluster, pool, workload, own_hours, optional(wait_summary, own), examined))
     return cases
+
+
+def _about(cluster: str, pool: str, items: Iterable[Item]) -> tuple[Item, ...]:
+    return tuple(item for item in items if item.cluster in (cluster, None) and item.pool in (pool, None))

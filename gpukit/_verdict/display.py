@@ -1,7 +1,7 @@
 """A verdict as plain text and as HTML. Both show the same sections."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from html import escape
 from typing import NamedTuple
 
@@ -119,8 +119,8 @@ def as_text(verdict: Verdict) -> str:
     return "\n".join("".join(c if c.isprintable() or c == "\u3000" else " " for c in line) for line in lines)
 
 
-def as_html(verdict: Verdict, only: Iterable[str] | None = None) -> str:
-    """The three lines, then the sections whose titles start with one of `only`; by default, all."""
+def as_html(verdict: Verdict, brief: bool = False) -> str:
+    """The three lines, and unless `brief` the sections."""
     answer, reason, action = map(escape, verdict.headline)
     head = (
         f'<div style="border-left:5px solid {_TONES[verdict.enough]};padding:.3em 0 .3em 1em;margin:.4em 0 .9em">'
@@ -132,7 +132,7 @@ def as_html(verdict: Verdict, only: Iterable[str] | None = None) -> str:
         f'<div style="font-weight:650;margin-top:.9em">{title}</div>'
         f'<ul style="margin:.25em 0;padding-left:1.3em">{"".join(map(_html_item, items))}</ul>'
         for title, items in sections(verdict).items()
-        if only is None or title.startswith(tuple(only))
+        if not brief
     )
     # The classes keep MathJax away from the dollar signs in commands.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em;line-height:1.45">{head}{body}</div>'

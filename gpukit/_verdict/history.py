@@ -34,7 +34,7 @@ class History:
     start_s: Floats  # NaN if it never ran
     waited_until_s: Floats
     selected: Mask  # by the filters, the pool's aside
-    week: Ints
+    week: Ints  # the Monday before it was queued, in days since 1970
     stays: Stays
 
     @cached_property
@@ -106,7 +106,7 @@ order by log_order, job_id, attempt""")
     rows = rows.with_columns(
         run_s=pl.when(pl.col("start_s").is_not_null()).then("held_s"),
         owner=pl.struct("pool_index", "user_name").rank("dense") - 1,
-        week=week.dt.convert_time_zone(scope.timezone).dt.date().dt.truncate("1w").cast(pl.Int64) // 7,
+        week=week.dt.convert_time_zone(scope.timezone).dt.date().dt.truncate("1w").cast(pl.Int32),
     )
     stays = rows.select("hosts").with_row_index().explode("hosts").drop_nulls()
     columns = ("queued_s", "run_s", "gpus", "limit_s", "nodes", "cpus", "mem_mib", "owner")

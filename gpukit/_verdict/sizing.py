@@ -44,10 +44,13 @@ class Curve:
             return share
         return min(share, max(replayed, forecast.share(base, self.trial(self.gpus))))
 
-    def measure(self, added: Iterable[int]) -> None:
+    def shares(self, added: Iterable[int]) -> dict[int, float]:
         added = list(added)
         self.forecast.study.outcomes((self.trial(self.size(nodes)) for nodes in added), "Sizing the pool")
-        self.points |= {nodes: self.share_at(self.size(nodes)) for nodes in added}
+        return {nodes: self.share_at(self.size(nodes)) for nodes in added}
+
+    def measure(self, added: Iterable[int]) -> None:
+        self.points |= self.shares(added)
 
     @property
     def ceiling(self) -> float:

@@ -34,7 +34,7 @@ def split_waiting(history: History, pool: int, queue: Queue | None, limits: Limi
     parts = {
         cause: Part(
             share=float(seen.sum() / selected.sum()),
-            hours=np.bincount(queue.row[seen], minlength=len(history.asked)) * queue.step_h,
+            hours=np.bincount(queue.row[seen], minlength=len(history.asked)).astype(float) * queue.step_h,
             gpu_hours=float(queue.gpus[seen].sum() * queue.step_h),
         )
         for cause, seen in causes.items()

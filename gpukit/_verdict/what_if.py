@@ -1,5 +1,6 @@
 """Users' own what-ifs: the history replayed job by job, and the share and size to expect."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,9 +9,9 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit import _words as words
-from gpukit._analysis.waits import no_waits
+from gpukit._analysis.waits import wait_summary
 from gpukit._errors import MissingDataError, UsageError
-from gpukit._hardware.answer import check_choice, check_count, check_positive
+from gpukit._hardware.answer import check_choice, check_count, check_positive, check_share
 from gpukit._replay import POLICIES, Policy, what_ifs
 from gpukit._scope import Scope
 from gpukit._verdict.assessment import assess
@@ -87,7 +88,8 @@ def _studies(scope: Scope) -> list[Study]:
             models[key] = models.get(key) or build_model(scope.narrow(cluster=cluster), *key)
             studies.append(Study(models[key], key[1].index(pool), scope.site_of(cluster)))
         if not studies:
-            raise no_waits(scope)
+            wait_summary(scope)  # says which log is missing, if one is
+            raise MissingDataError("No selected GPU job has started, so there is nothing to replay.")
     return studies
 
 
@@ -106,7 +108,10 @@ def _size(studies: Sequence[Study], gpus: int | None, nodes: int | None) -> floa
         raise UsageError(
             "The size of a node is unknown. Give `gpus`, or declare gpus_per_node in gpukit.toml."
         )
-    size = gpus or (nodes or 0) * studies[0].node_size
+    return _replayable_size(gpus or (nodes or 0) * studies[0].node_size)
+
+
+def _replayable_size(size: float) -> float:
     if size > _MOST_GPUS:
         raise UsageError(
             f"A pool of {words.count(size, 'GPU')} is more than the {_MOST_GPUS:,} that can be replayed."
@@ -157,6 +162,18 @@ class Scenario:
     def node_size(self) -> float:
         return self.curve.forecast.study.node_size
 
+    def size_with(self, nodes: int | None) -> float:
+        """Today's pool, grown or cut to that many nodes."""
+        if nodes is None:
+            return self.gpus
+        check_count(nodes=nodes)
+        return _replayable_size(self.curve.size(nodes - math.ceil(self.gpus / self.node_size)))
+
+    def checked_target(self, target: float | None) -> float:
+        target = self.curve.forecast.target if target is None else target
+        check_share(target=target)
+        return target
+
     def on_time_share(self, gpus: float | None = None) -> float:
         return self.curve.share_at(self.gpus if gpus is None else gpus)
 
@@ -166,8 +183,7 @@ class Scenario:
         return job_waits(self.curve.forecast.study, trial, self.speedup)
 
     def sizing(self, target: float | None = None) -> Sizing:
-        curve = self.curve
-        return size_pool(curve, curve.forecast.target if target is None else target)
+        return size_pool(self.curve, self.checked_target(target))
 
     def gpus_needed(self) -> GpusNeeded | None:
         """None if no size reaches the target."""

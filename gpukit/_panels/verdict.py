@@ -1,0 +1,122 @@
+"""Panels on the verdict: the answer, its findings, why jobs waited, and how far the replay is trusted."""
+
+from gpukit import _words as words
+from gpukit._charts import theme
+from gpukit._charts import verdict as charts
+from gpukit._panels import Figure, Table, panel, progress
+from gpukit._scope import Scope
+from gpukit._verdict import decide, tables
+from gpukit._verdict.causes.scheduling import POLICY_NAMES
+from gpukit._verdict.causes.user_limits import describe
+from gpukit._verdict.display import as_html
+from gpukit._verdict.from_jobs import Workings
+from gpukit._verdict.what_if import replayable
+from gpukit._verdict.wording import cause_name, confidence
+
+_MOST_BARS = 10
+
+
+@panel("verdict")
+def verdict(scope: Scope, brief: bool = False) -> Figure:
+    """Enough GPUs or not, why, and what to do; unless `brief`, the confidence and the evidence too."""
+    decided = decide(scope, progress)
+    return Figure(
+        f"Confidence: {decided.confidence}" if brief else "",
+        html=as_html(decided, brief=brief),
+        data=tables.pools(decided),
+    )
+
+
+@panel("findings")
+def findings(scope: Scope) -> Figure:
+    """Every cause that was found, by the GPU-hours at stake, with its advice."""
+    decided = decide(scope, progress)
+    found, several = tables.findings(decided), len(decided.pools) > 1
+    unchecked = words.listing(dict.fromkeys(check.cause for check in decided.not_checked), limit=13)
+    notes = [f"Not checked, for want of a log: {unchecked}."] if unchecked else []
+    if found.is_empty():
+        return Figure("No cause was found in the logs at hand.", title="Findings", data=found, notes=notes)
+    top, timed = decided.findings[0], found.drop_nulls("gpu_hours").head(_MOST_BARS)
+    if any(finding.cause == "capacity" for finding in decided.findings):
+        notes.append(
+            "For too few GPUs, what is at stake is work that was held up; for the rest, GPU time lost."
+        )
+    title = theme.title(f"{cause_name(top.cause)}: the most GPU time is at stake here")
+    return Figure(
+        f"{top.summary} {top.advice}" if len(found) == 1 else "",
+        chart=charts.stakes(timed, several, title) if len(timed) > 1 else None,
+        title="" if len(timed) > 1 else "Findings",
+        data=found,
+        tables=[Table(found if several else found.drop("pool"))],
+        notes=notes,
+    )
+
+
+@panel("waiting")
+def waiting(scope: Scope) -> Figure:
+    """The recorded waiting, split by what stood in each job's way."""
+    workings = replayable(scope, progress)
+    split, pool = tables.waiting(workings), workings.case.pool
+    if split.is_empty():
+        return Figure(f"Jobs in pool {pool} hardly waited at all.", title="Why jobs waited", data=split)
+    parts = workings.inquiry.waiting.parts
+    cause, share, _ = split.row(0)
+    unexplained = parts["unexplained"].share if "unexplained" in parts else 0
+    title = theme.title(
+        f"{cause}: {words.share(share)} of the waiting in pool {pool}",
+        "At each moment, what kept each waiting job from starting. An idle GPU explains only one job's wait.",
+    )
+    kinds = {cause_name("capacity"): "More GPUs", cause_name("unexplained"): "Not known"}
+    return Figure(
+        f"Jobs waited {words.count(round(workings.inquiry.waiting.hours), 'hour')} in all. "
+        f"{words.share(unexplained)} of that is unexplained: the job had room, and nothing on record held it.",
+        chart=charts.waiting(split, kinds, title),
+        data=split,
+        notes=[
+            "A full pool is not yet a shortage: waste, or a backlog left by a fault, also fills it. "
+            "The replayed remedies settle that."
+        ],
+    )
+
+
+@panel("trust")
+def trust(scope: Scope) -> Figure:
+    """The replay under each policy against the recorded waits, with its grade."""
+    workings = replayable(scope, progress)
+    graded, weeks, pool = workings.forecast.trust, tables.weekly_shares(workings), workings.case.pool
+    best = POLICY_NAMES[graded.fits[0].policy]
+    finding = {
+        "red": f"No replay reproduces the record of pool {pool}",
+        "untestable": f"Pool {pool} has too little queueing to test a replay on",
+    }.get(graded.grade, f"The record of pool {pool} is closest to {best}: {graded.grade}")
+    title = theme.title(finding, "Jobs on time by week of submission, as recorded and as replayed")
+    table = tables.trust(workings)
+    return Figure(
+        f"Confidence: {confidence(graded)}",
+        chart=charts.weekly_fit(weeks, scope.timezone, title),
+        data=table,
+        tables=[Table(table)],
+        notes=_assumptions(workings),
+    )
+
+
+def _assumptions(workings: Workings) -> list[str]:
+    study, graded, limits = workings.inquiry.study, workings.forecast.trust, workings.case.site.thresholds
+    cluster, user_limits = study.model.cluster, study.model.limits[study.pool]
+    placed = f"{cluster.placement} on nodes of {words.count(study.node_size, 'GPU')}"
+    read = [
+        "jobs run on any GPUs" if cluster.placement == "anywhere" else f"jobs are {placed}",
+        f"the scheduler takes {words.duration(cluster.latency_s)} to start one",
+        f"a user may run {describe(user_limits)}{' (inferred)' * user_limits.inferred}"
+        if user_limits
+        else "users have no limits",
+    ]
+    held_out = f"The policy that fits every other week best is {graded.held_out} on the weeks between."
+    return [
+        f"Green is within {words.points(limits.green_on_time_share, signed=False)} of the on-time share, "
+        f"{limits.green_wait_ratio:g}x of the mean and p95, and correlated at {limits.green_correlation:g}; amber, "
+        f"{words.points(limits.amber_on_time_share, signed=False)}, {limits.amber_wait_ratio:g}x and "
+        f"{limits.amber_correlation:g}.",
+        *([held_out] if graded.held_out else []),
+        f"In the replay {words.listing(read)}.",
+    ]
