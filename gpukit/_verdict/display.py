@@ -12,6 +12,7 @@ from gpukit._verdict.wording import capital, cause_name, remedy_names, span
 
 _WIDTH = 100
 _MOST_ITEMS = 6
+_ANSWERS = {"yes": "enough", "marginal": "perhaps enough", "no": "not enough", "unknown": "not judged"}
 _TONES = {"yes": "#1f7fc1", "marginal": "#e69f00", "no": "#d55e00", "unknown": "#8c8c8c"}
 
 
@@ -28,7 +29,7 @@ def sections(verdict: Verdict) -> dict[str, list[Item]]:
         "Warnings": [Item(warning) for warning in verdict.warnings],
         "Evidence": [Item(line) for line in _evidence(verdict)],
         "Pools": [Item(_pool_line(pool)) for pool in verdict.pools if several],
-        "Findings, the most costly first": _few([_finding(finding, several) for finding in verdict.findings]),
+        "Findings, the most costly first": list(_findings(verdict)),
         "Remedies, each replayed alone": [
             Item(
                 f"{capital(r.action)}{f' in {r.pool}' if several else ''}: {words.share(r.on_time_share)} on time"
@@ -71,7 +72,8 @@ def _pool_line(pool: Verdict) -> str:
         pool.on_time_share is not None and f"{words.share(pool.on_time_share)} on time",
     )
     known = ", ".join(fact for fact in facts if fact)
-    return f"{pool.pool}{f' ({known})' if known else ''}. {pool.headline.answer}"
+    cause = "" if pool.cause in ("none", "unknown") else f" {cause_name(pool.cause)}."
+    return f"{pool.pool}{f' ({known})' if known else ''}: {_ANSWERS[pool.enough]}.{cause}"
 
 
 def concerned(finding: Finding) -> list[str]:
@@ -88,13 +90,17 @@ def concerned(finding: Finding) -> list[str]:
     ]
 
 
-def _finding(finding: Finding, name_pool: bool) -> Item:
-    where = f" in {finding.pool}" if name_pool else ""
-    stake = (
-        "" if finding.gpu_hours is None else f", {words.count(round(finding.gpu_hours), 'GPU-hour')} at stake"
-    )
-    details = (" ".join(finding.evidence), "; ".join(concerned(finding)), finding.advice)
-    return Item(f"{cause_name(finding.cause)}{where}{stake}. {finding.summary}", tuple(filter(None, details)))
+def _findings(verdict: Verdict) -> Iterator[Item]:
+    """Each cause where it costs most, with a word on the other pools that have it."""
+    for cause in dict.fromkeys(finding.cause for finding in verdict.findings):
+        first, *others = (finding for finding in verdict.findings if finding.cause == cause)
+        where = f" in {first.pool}" if len(verdict.pools) > 1 else ""
+        stake = (
+            "" if first.gpu_hours is None else f", {words.count(round(first.gpu_hours), 'GPU-hour')} at stake"
+        )
+        elsewhere = f"Also in {words.listing((other.pool for other in others), 8)}." if others else ""
+        details = (" ".join(first.evidence), "; ".join(concerned(first)), first.advice, elsewhere)
+        yield Item(f"{cause_name(cause)}{where}{stake}. {first.summary}", tuple(filter(None, details)))
 
 
 def _not_checked(verdict: Verdict) -> Iterator[Item]:

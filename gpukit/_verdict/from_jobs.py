@@ -56,13 +56,14 @@ def investigate(case: Case, study: Study) -> Workings:
     suspects = remedies.substantial(inquiry, traces, bool(case.target_met))
     if not forecast.trust.policies or not case.hours.gpus:
         return Workings(case, inquiry, tuple(suspects))
-    plan = remedies.make_plan(forecast, suspects)
+    plan = remedies.make_plan(forecast, suspects, traces)
     assumed = [] if case.target_met else remedies.configuration(plan.suspects)
     curve = Curve(forecast, forecast.trust.policies[0], case.hours.gpus, assumed)
     sizing = size_pool(curve, forecast.target)
     # Limits that hardly bind on a full cluster, or only do harm to lift there, may be all that binds on a larger.
     if sizing.low is None and (limit := user_limits.examine(inquiry)) and limit.cause not in sizing.assumes:
         sizing = size_pool(replace(curve, suspects=[*assumed, limit]), forecast.target)
+        suspects = [*(suspect for suspect in suspects if suspect.cause != limit.cause), limit]
     return Workings(case, inquiry, tuple(suspects), plan, sizing)
 
 

@@ -68,9 +68,10 @@ def alone(forecast: Forecast, suspects: Sequence[Suspect]) -> dict[str, float]:
     return {cause: forecast.fair_share(base, trial) for cause, trial in trials.items()}
 
 
-def make_plan(forecast: Forecast, suspects: Sequence[Suspect]) -> Plan:
+def make_plan(forecast: Forecast, suspects: Sequence[Suspect], traces: Sequence[Suspect]) -> Plan:
+    """Every trace of a cause is replayed alone; only the substantial `suspects` enter the answer."""
     bases = [Trial(policy) for policy in forecast.trust.policies]
-    singly = alone(forecast, suspects)
+    singly = alone(forecast, traces)
     chosen, losses = _helpful(forecast, bases[0], list(suspects))
     forecast.study.outcomes((remedied(base, chosen) for base in bases), "Replaying the remedies together")
     together = tuple(forecast.fair_share(base, remedied(base, chosen)) for base in bases)
@@ -78,7 +79,7 @@ def make_plan(forecast: Forecast, suspects: Sequence[Suspect]) -> Plan:
     return Plan(
         suspects=tuple(chosen),
         alone=singly,
-        starving=tuple(s.cause for s in suspects if forecast.starves(bases[0], remedied(bases[0], [s]))),
+        starving=tuple(s.cause for s in traces if forecast.starves(bases[0], remedied(bases[0], [s]))),
         together=together,
         enough=enough,
         main=None if enough == "no" else _main(forecast, chosen, singly, losses),

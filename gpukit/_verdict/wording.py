@@ -120,7 +120,7 @@ def too_few(case: Case, plan: Plan, needed: GpusNeeded | None, advice: str) -> H
     if plan.suspects:
         rest = f"and every fix short of buying reaches only {_short_of(plan.together[0], case.site.target.share)}"
     else:
-        rest = "and no cheaper cause was found"
+        rest = "and no fix short of buying would change that"
     return Headline(answer, f"{service(case)}, {rest}.", advice)
 
 

@@ -22,7 +22,7 @@ def finding(inquiry: Inquiry, allocated_share: float | None, advice: str) -> Fin
     return inquiry.finding(
         "capacity",
         float(held_up.sum()),
-        summary="There are too few GPUs for the work.",
+        summary="Jobs wait because every GPU is taken.",
         evidence=evidence,
         advice=advice,
         by_job=held_up,
