@@ -14,7 +14,7 @@ from generator.model import CARDS, DAY, History, Pool, Site
 from generator.scheduler import simulate
 from generator.workload import SHARED_MIX, draw_jobs, draw_programs, with_jobs
 
-PERIOD_DAYS, LOAD, DISTINCT_PERIODS = 14, 0.99, 3
+PERIOD_DAYS, LOAD, DISTINCT_PERIODS = 14, 0.96, 2
 
 
 def write_many_jobs(folder: str | Path, jobs: int = 1_000_000, seed: int = 0, gpus: int = 1024) -> Path:

@@ -170,18 +170,12 @@ class Attempt:
     stall: Stall | None = None
     idle: tuple[float, float] = (0, 0)  # from and until, in seconds since its start
 
-    @property
-    def gpus_per_node(self) -> int:
-        return self.pool.gpus_per_node if self.pool.exclusive else self.job.program.gpus_per_node
-
-    @property
-    def gpus(self) -> int:
-        return self.gpus_per_node * self.job.program.nodes
-
-    @property
-    def cores_per_node(self) -> int:
-        share = self.gpus_per_node / self.pool.gpus_per_node * self.job.program.core_share
-        return max(1, int(self.pool.cores * min(1, share)))
+    def __post_init__(self) -> None:
+        program, pool = self.job.program, self.pool
+        self.gpus_per_node = pool.gpus_per_node if pool.exclusive else program.gpus_per_node
+        self.gpus = self.gpus_per_node * program.nodes
+        share = self.gpus_per_node / pool.gpus_per_node * program.core_share
+        self.cores_per_node = max(1, int(pool.cores * min(1, share)))
 
 
 @dataclass(frozen=True)

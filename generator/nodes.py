@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from generator.model import Attempt, Pool
 
@@ -12,12 +13,12 @@ class Node:
     free_gpus: list[int]
     free_cores: int
     up: bool = True
-    running: dict[Attempt, int] = field(default_factory=dict)  # to the time at which its limit expires
+    running: dict[Attempt, int] = field(default_factory=dict)  # to when its limit expires, soonest first
 
     def ready_at(self, gpus: int, cores: int, now: int) -> int:
         """When that much will be free here, if every job runs to its limit."""
         free_gpus, free_cores = len(self.free_gpus), self.free_cores
-        for attempt, expiry in sorted(self.running.items(), key=lambda item: item[1]):
+        for attempt, expiry in self.running.items():
             if free_gpus >= gpus and free_cores >= cores:
                 break
             free_gpus += attempt.gpus_per_node
@@ -49,6 +50,7 @@ class Nodes:
             attempt.devices[node.host], node.free_gpus = node.free_gpus[:gpus], node.free_gpus[gpus:]
             node.free_cores -= attempt.cores_per_node
             node.running[attempt] = now + attempt.limit_s
+            node.running = dict(sorted(node.running.items(), key=itemgetter(1)))
 
     def release(self, attempt: Attempt) -> None:
         for host, devices in attempt.devices.items():
