@@ -73,3 +73,4 @@ class Examination:
     findings: tuple[Finding, ...] = ()  # most costly first; no GPU-hour is in two of them
     not_checked: tuple[NotChecked, ...] = ()
     signs: tuple[Sign, ...] = ()
+    checked: frozenset[str] = frozenset()  # the causes that were looked for in at least one pool
