@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from gpukit._readers.format import Rows
 from gpukit._readers.log import Log
 from gpukit._readers.stamps import DATE_LINE
 
@@ -20,31 +21,48 @@ class Listings:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._stamps: dict[int, str | None] = {}
-        self._awaits_header = False
+        self._awaits_header = self._rows_came_first = False
 
     def label(self, lines: pl.DataFrame, is_header: pl.Expr) -> pl.DataFrame:
         """The lines that are neither dates nor headers, with their `listing`."""
-        lines = lines.with_columns(is_header=is_header, stamp=_stamp())
+        lines = lines.with_columns(is_header=is_header, stamp=stamp())
         is_marker = pl.col("is_header") | pl.col("stamp").is_not_null()
-        first = next(reversed(self._stamps), 0)
+        first = next(reversed(self._stamps), 1)
         starts = []
-        for number, stamp in lines.filter(is_marker).select("line", "stamp").iter_rows():
-            if stamp or not self._awaits_header:
-                self._stamps[number] = stamp
+        for number, written in lines.filter(is_marker).select("line", "stamp").iter_rows():
+            if written or not self._awaits_header:
+                self._stamps[number] = written
                 starts.append(number)
-            self._awaits_header = stamp is not None
+            self._awaits_header = written is not None
         opened = pl.when(pl.col("line").is_in(starts)).then("line")
-        labelled = lines.select("line", "text", "is_header", "stamp", listing=opened.forward_fill())
-        return labelled.filter(~is_marker).select("line", "text", pl.col("listing").fill_null(first))
+        rows = lines.with_columns(listing=opened.forward_fill().fill_null(first)).filter(~is_marker)
+        self._rows_came_first |= len(rows) > 0 and rows["listing"][0] == 1
+        return rows.select("line", "text", "listing")
 
     def times(self) -> pl.DataFrame:
-        """Every `listing` so far, empty ones too, and its `ts`."""
-        stamps = pl.Series("ts", list(self._stamps.values()), pl.String)
-        listings = pl.Series(list(self._stamps), dtype=pl.Int64)
-        return pl.DataFrame({"listing": listings, "ts": self._log.times(stamps)})
+        """Every `listing` so far, empty ones too, with its `ts` and its place as `tick`."""
+        known = {1: None} | self._stamps if self._rows_came_first or not self._stamps else self._stamps
+        stamps = pl.Series("ts", list(known.values()), pl.String)
+        listings = pl.Series(list(known), dtype=pl.Int64)
+        return pl.DataFrame({"listing": listings, "ts": self._log.times(stamps)}).with_row_index("tick")
+
+    def pool_samples(self, counts: pl.DataFrame, *, complete: bool = False) -> Rows:
+        """Counts by `listing` and `queue`, dated. In `complete` listings, a queue with no row is empty."""
+        samples = self.times()
+        if complete:
+            figures = [name for name in counts.columns if name not in ("listing", "queue")]
+            known = [name for name in figures if counts[name].count() or counts.is_empty()]
+            queues = counts.select("queue").unique() if len(counts) else counts.select("queue").clear(1)
+            every = samples.select("listing").join(queues, how="cross")
+            empty = every.join(counts, ["listing", "queue"], "anti", nulls_equal=True)
+            zeros = empty.with_columns(pl.lit(0.0).alias(name) for name in known)
+            counts = pl.concat([counts, zeros], how="diagonal_relaxed")
+        dated = counts.join(samples, "listing").sort("listing", "queue")
+        return Rows("pool_samples", dated.rename({"listing": "line"}))
 
 
-def _stamp() -> pl.Expr:
+def stamp() -> pl.Expr:
+    """The time on a line that holds nothing else."""
     text = pl.col("text")
     short = pl.when(text.str.len_bytes() < 100).then(text).str.strip_chars(_PADDING + "#")
     is_date = short.str.contains(DATE_LINE) & short.str.contains(_ENDS_AS_A_TIME)

@@ -1,5 +1,6 @@
 """What the readers of job history share: the record of an attempt, and the last word on its GPUs."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -52,6 +53,13 @@ class Job:
     time_limit_s: float | None = None
     aliases: list[str] = field(default_factory=list)
     hosts: list[str] = field(default_factory=list)
+
+
+def clock_seconds(text: str | None) -> float | None:
+    """`[[HH:]MM:]SS`, where the hours may be any number."""
+    if not text or not re.fullmatch(r"[0-9]{1,12}(:[0-9]{1,2}){0,2}", text):
+        return None
+    return sum(int(part) * 60**power for power, part in enumerate(reversed(text.split(":"))))
 
 
 def batches(items: Iterable[Item]) -> Iterator[list[Item]]:

@@ -13,7 +13,8 @@ from gpukit._readers.schedulers.slurm import notation
 from gpukit._readers.schedulers.slurm.audit import Audit
 from gpukit._readers.schedulers.slurm.job_times import with_times
 from gpukit._readers.schedulers.slurm.notation import each_distinct, resources
-from gpukit._readers.schedulers.slurm.table import column
+from gpukit._readers.schedulers.slurm.table import first_of
+from gpukit._readers.sections import keep
 
 MAX_ARRAY_TASKS = 10_000
 _MAX_TASKS_AT_ONCE = 1_000_000
@@ -42,13 +43,13 @@ def _frames(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def _jobs_only(log: Log, rows: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     """Steps repeat their job's GPUs. A narrow column or a spreadsheet can take the dot out of their id."""
     job_id, raw = pl.col("job_id"), pl.col("raw")
-    rows = rows.with_columns(job_id=column(rows, "jobid", "jobidraw"), raw=column(rows, "jobidraw"))
+    rows = rows.with_columns(job_id=first_of(rows, "jobid", "jobidraw"), raw=first_of(rows, "jobidraw"))
     was_cut = job_id.str.ends_with("+")
     owned = [name for name in _NEVER_IN_STEPS if name in rows.columns]
     if owned:
         bare = pl.all_horizontal(pl.col(owned).is_null()) & (was_cut | (len(owned) > 1))
     else:
-        bare = was_cut & column(rows, "jobname").is_in(["batch", "extern", "interactive"])
+        bare = was_cut & first_of(rows, "jobname").is_in(["batch", "extern", "interactive"])
     dotted = r"^\d[\d_+]*[.,]"
     is_step = job_id.str.contains(dotted) | raw.str.contains(dotted) | (bare & job_id.str.contains(r"^\d"))
     rows = rows.with_columns(is_step=is_step.fill_null(False))
@@ -56,23 +57,21 @@ def _jobs_only(log: Log, rows: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     rows = rows.filter(~pl.col("is_step")).with_columns(
         job_id=pl.when(was_cut).then(pl.coalesce(raw, job_id)).otherwise(job_id)
     )
-    valid = job_id.str.contains(_JOB_ID).fill_null(False)
     reason = (
         pl.when(was_cut)
         .then(pl.lit("its JobID is cut short; export with -P"))
         .otherwise(pl.format("its JobID is not a job id: '{}'", job_id.fill_null("").str.slice(0, 40)))
     )
-    log.reject_all(rows.filter(~valid), reason)
-    return rows.filter(valid)
+    return keep(log, rows, job_id.str.contains(_JOB_ID), reason)
 
 
 def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     job_id, raw = pl.col("job_id"), pl.col("raw")
-    hosts = each_distinct(column(rows, "nodelist"), notation.expand_hosts, pl.List(pl.String))
-    unread = hosts.is_null() & column(rows, "nodelist").is_not_null()
+    hosts = each_distinct(first_of(rows, "nodelist"), notation.expand_hosts, pl.List(pl.String))
+    unread = hosts.is_null() & first_of(rows, "nodelist").is_not_null()
     log.tally("jobs whose NodeList is cut short or unreadable", int(unread.sum()))
     rows = rows.with_columns(
-        hosts=hosts, reported=each_distinct(column(rows, "state"), notation.job_state, pl.String)
+        hosts=hosts, reported=each_distinct(first_of(rows, "state"), notation.job_state, pl.String)
     )
     rows = rows.with_columns(started_at=pl.when(~_never_ran(rows)).then("started_at"))
     return rows.select(
@@ -83,19 +82,19 @@ def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         "started_at",
         "ended_at",
         *_sizes(log, rows),
-        cluster=column(rows, "cluster"),
+        cluster=first_of(rows, "cluster"),
         aliases=pl.when(raw != job_id, ~job_id.str.contains("[", literal=True)).then(pl.concat_list(raw)),
-        name=column(rows, "jobname"),
-        user_name=column(rows, "user", "uid"),
-        account=column(rows, "account"),
+        name=first_of(rows, "jobname"),
+        user_name=first_of(rows, "user", "uid"),
+        account=first_of(rows, "account"),
         # A job that waits may name several partitions.
-        queue=column(rows, "partition").str.replace(",.*", ""),
-        qos=column(rows, "qos"),
+        queue=first_of(rows, "partition").str.replace(",.*", ""),
+        qos=first_of(rows, "qos"),
         state=pl.coalesce("reported", _implied_state(rows)),
-        reason=text_or_null(pl.lit(column(rows, "reason"))),
+        reason=text_or_null(pl.lit(first_of(rows, "reason"))),
         time_limit_s=pl.coalesce(
-            notation.duration_s(column(rows, "timelimit")),
-            column(rows, "timelimitraw").cast(pl.Float64, strict=False) * 60,
+            notation.duration_s(first_of(rows, "timelimit")),
+            first_of(rows, "timelimitraw").cast(pl.Float64, strict=False) * 60,
         ),
         hosts=pl.when(pl.col("started_at").is_not_null()).then("hosts"),
     )
@@ -104,7 +103,7 @@ def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
 def _never_ran(rows: pl.DataFrame) -> pl.Expr:
     """A Start alone proves nothing: old versions, and `-T`, give one to jobs cancelled while they waited."""
     hosts = pl.col("hosts").list.len()
-    unallocated = column(rows, "alloctres").is_null() & (hosts.fill_null(0) == 0)
+    unallocated = first_of(rows, "alloctres").is_null() & (hosts.fill_null(0) == 0)
     no_time = (pl.col("started_at") == pl.col("ended_at")) | (pl.col("elapsed_s") == 0)
     over = pl.col("ended_at").is_not_null()
     return ((pl.col("reported") == "pending") | (hosts == 0) | (unallocated & no_time & over)).fill_null(
@@ -118,22 +117,22 @@ def _implied_state(rows: pl.DataFrame) -> pl.Expr:
         pl.when(~started & ~ended).then(pl.lit("pending")),
         pl.when(~started).then(pl.lit("cancelled")),
         pl.when(~ended).then(pl.lit("running")),
-        pl.when(column(rows, "exitcode").str.contains("^0*[1-9]")).then(pl.lit("failed")),
+        pl.when(first_of(rows, "exitcode").str.contains("^0*[1-9]")).then(pl.lit("failed")),
         pl.lit("unknown"),
     )
 
 
 def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
     """What each job held; or, where it never ran, what it asked for."""
-    held = resources(column(rows, "alloctres"), notation.parse_tres)
-    asked = resources(column(rows, "reqtres"), notation.parse_tres)
+    held = resources(first_of(rows, "alloctres"), notation.parse_tres)
+    asked = resources(first_of(rows, "reqtres"), notation.parse_tres)
     ran = rows["started_at"].is_not_null()
 
     def either(name: str) -> pl.Series:
         return held[name].fill_null(asked[name]).zip_with(ran, asked[name].fill_null(held[name]))
 
     def count(*names: str) -> pl.Series:
-        return column(rows, *names).cast(pl.Float64, strict=False).replace(0, None)
+        return first_of(rows, *names).cast(pl.Float64, strict=False).replace(0, None)
 
     nodes = either("nodes").fill_null(count("nnodes", "allocnodes", "reqnodes"))
     nodes = nodes.fill_null(rows["hosts"].list.len().replace(0, None))
@@ -147,7 +146,7 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
         model = model.fill_null(old_model)
     # Old versions leave GPUs out of ReqTRES.
     requested = asked["gpus"].set(((asked["gpus"] == 0) & (gpus > 0)).fill_null(False), None)
-    was_cut = column(rows, "alloctres", "reqtres").str.ends_with("+") & gpus.is_null()
+    was_cut = first_of(rows, "alloctres", "reqtres").str.ends_with("+") & gpus.is_null()
     log.tally("jobs whose AllocTRES is cut short, which hides their GPUs; export with -P", int(was_cut.sum()))
     sizes = {
         "gpus": gpus,
@@ -155,15 +154,15 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
         "gpu_model": model,
         "node_count": nodes,
         "cpus": cpus,
-        "mem_mib": either("mem_mib").fill_null(_requested_memory(column(rows, "reqmem"), nodes, cpus)),
+        "mem_mib": either("mem_mib").fill_null(_requested_memory(first_of(rows, "reqmem"), nodes, cpus)),
     }
     return [values.alias(name) for name, values in sizes.items()]
 
 
 def _gres_before_tres(rows: pl.DataFrame, nodes: pl.Series) -> tuple[pl.Series, pl.Series]:
     """AllocGRES is the job's total, and ReqGRES is per node unless it says otherwise."""
-    request = column(rows, "reqgres")
-    held = resources(column(rows, "allocgres"), notation.parse_gres)
+    request = first_of(rows, "reqgres")
+    held = resources(first_of(rows, "allocgres"), notation.parse_gres)
     asked = resources(request, notation.parse_gres)
     per_job = request.str.contains("(?i)per_job").fill_null(False)
     total = asked["gpus"].zip_with(per_job, asked["gpus"] * nodes)

@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from gpukit._readers.log import Log
-from gpukit._readers.schedulers.slurm.table import column
+from gpukit._readers.schedulers.slurm.table import first_of
 
 _RUNAWAY_GRACE_S = 86_400
 _CLIPPED_STARTS = 3
@@ -32,14 +32,14 @@ class Audit:
         """Take note of the rows, and return their records with resized jobs put right."""
         ids = jobs["job_id"].hash()
         self._jobs.append(ids)
-        self._restarted.append(ids.filter(column(rows, "restarts").str.contains("^[1-9]")))
+        self._restarted.append(ids.filter(first_of(rows, "restarts").str.contains("^[1-9]")))
         overdue = rows["elapsed_s"] > jobs["time_limit_s"] + _RUNAWAY_GRACE_S
         self._log.tally(
             "jobs still running long past their limit, counted up to it (see `sacctmgr show runawayjobs`)",
             int((overdue & (jobs["state"] == "running")).sum()),
         )
         self._count_first_starts(jobs)
-        self._resized.update(jobs["job_id"].filter(column(rows, "state").str.contains("(?i)^resizing")))
+        self._resized.update(jobs["job_id"].filter(first_of(rows, "state").str.contains("(?i)^resizing")))
         return _from_resize(jobs, self._resized) if self._resized else jobs
 
     def report(self) -> None:

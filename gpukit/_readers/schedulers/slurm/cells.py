@@ -30,19 +30,16 @@ class Cutter:
         """`line`, `listing` and the used columns, trimmed, and NULL where empty."""
         if not self.layout.separator:
             lines = lines.with_columns(text=_delimit(lines["text"], self.layout))
-        cells = lines.with_row_index("place").with_columns(
-            _TEXT.str.split_exact(self._separator, self._width).struct.unnest()
-        )
-        fits = pl.col(f"field_{self._width - 1}").is_not_null() & pl.col(f"field_{self._width}").is_null()
-        cells = cells.with_columns(fits=fits & ~self._has_quoted_cell())
-        named = {name: f"field_{place}" for name, place in self._places.items()}
-        rows = cells.filter("fits").select("line", "listing", **named)
-        odd = cells.filter(~pl.col("fits")).select("place", "line", "listing", "text")
+        lines = lines.with_row_index("place")
+        rows, odd = self._split(lines, self._separator, ~self._has_quoted_cell())
         if len(odd):
-            rows = pl.concat([rows, self._mend(odd)]).sort("line")
-        if len(lines) and cells["fits"][-1]:
+            schema = {"line": pl.Int64, "listing": pl.Int64, "text": pl.String}
+            records = pl.DataFrame(list(self._records(odd)), schema, orient="row")
+            unquoted, wide = self._split(records, GAP, ~_TEXT.str.contains("\n", literal=True))
+            rows = pl.concat([rows, unquoted, self._fit_to_shapes(wide)]).sort("line")
+        if self._open and len(lines) and self._open[-1][0] != lines["line"][-1]:
             self.close()
-        return rows.with_columns(pl.col(list(named)).str.strip_chars().replace("", None))
+        return rows.with_columns(pl.col(list(self._places)).str.strip_chars().replace("", None))
 
     def close(self) -> None:
         """Give up on a record that was never completed."""
@@ -55,10 +52,15 @@ class Cutter:
         openings = [self._separator + quote, f"{self._separator} {quote}"]
         return _TEXT.str.starts_with(quote) | _TEXT.str.contains_any(openings)
 
-    def _mend(self, odd: pl.DataFrame) -> pl.DataFrame:
-        records = pl.DataFrame(
-            list(self._records(odd)), {"line": pl.Int64, "listing": pl.Int64, "text": pl.String}, orient="row"
-        )
+    def _split(self, lines: pl.DataFrame, mark: str, plain: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The cells of the plain lines that have the right number of them, and the other lines."""
+        fits = pl.col(f"field_{self._width - 1}").is_not_null() & pl.col(f"field_{self._width}").is_null()
+        cells = lines.with_columns(_TEXT.str.split_exact(mark, self._width).struct.unnest())
+        fitting = cells.select(fits & plain).to_series()
+        named = {name: f"field_{place}" for name, place in self._places.items()}
+        return cells.select("line", "listing", **named).filter(fitting), lines.filter(~fitting)
+
+    def _fit_to_shapes(self, records: pl.DataFrame) -> pl.DataFrame:
         names = {place: name for name, place in self._places.items()}
         parts = [
             f" *(?P<c{place}>{shape}) *" if place in names else f" *(?:{shape}) *"

@@ -6,7 +6,7 @@ from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._readers.log import Log
 from gpukit._readers.schedulers.slurm.notation import duration_s
-from gpukit._readers.schedulers.slurm.table import column
+from gpukit._readers.schedulers.slurm.table import first_of
 
 _COLUMNS = {"submit": "submitted_at", "eligible": "eligible_at", "start": "started_at", "end": "ended_at"}
 _UNSET = ["Unknown", "UNKNOWN", "unknown", "None", "NONE", "none", "N/A", "n/a", "NA", "NULL", "-", "0"]
@@ -14,16 +14,16 @@ _HOUR_S = 3600
 
 
 def time_cells(rows: pl.DataFrame, name: str) -> pl.Series:
-    cells = column(rows, name)
+    cells = first_of(rows, name)
     return cells.set(cells.is_in(_UNSET).fill_null(False), None)
 
 
 def with_times(log: Log, rows: pl.DataFrame, first: bool) -> pl.DataFrame:
     """Adds the times and `elapsed_s`, and rejects the rows that have an unreadable time."""
     cells = {name: time_cells(rows, name) for name in _COLUMNS}
-    elapsed = column(rows, "elapsedraw").cast(pl.Float64, strict=False)
-    elapsed = elapsed.fill_null(duration_s(column(rows, "elapsed")))
-    span = elapsed + duration_s(column(rows, "suspended")).fill_null(0)
+    elapsed = first_of(rows, "elapsedraw").cast(pl.Float64, strict=False)
+    elapsed = elapsed.fill_null(duration_s(first_of(rows, "elapsed")))
+    span = elapsed + duration_s(first_of(rows, "suspended")).fill_null(0)
 
     # In the hour that daylight saving repeats, a job's other times say which reading is meant.
     submitted = log.times(cells["submit"])
@@ -51,7 +51,7 @@ def _derived(rows: pl.DataFrame, span: pl.Series) -> list[pl.Expr]:
     if "start" not in rows.columns:
         derived.append((pl.col("ended_at") - span).alias("started_at"))
     if "end" not in rows.columns:
-        going = column(rows, "state").str.contains("(?i)^(running|suspended|r$|s$)").fill_null(False)
+        going = first_of(rows, "state").str.contains("(?i)^(running|suspended|r$|s$)").fill_null(False)
         derived.append(pl.when(~going).then(pl.col("started_at") + span).alias("ended_at"))
     if "eligible" not in rows.columns and "planned" in rows.columns:
         derived.append((pl.col("started_at") - _seconds(duration_s(rows["planned"]))).alias("eligible_at"))

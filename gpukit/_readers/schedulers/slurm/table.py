@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from gpukit._readers.log import Log
-from gpukit._readers.schedulers.listings import Listings, written_lines
+from gpukit._readers.schedulers.listings import Listings, stamp, written_lines
 from gpukit._readers.schedulers.slurm.cells import Cutter
 from gpukit._readers.schedulers.slurm.layout import SAMPLE_LINES, Layout, find_layout, under_header
 from gpukit._readers.schedulers.slurm.vocabulary import Vocabulary
@@ -30,7 +30,7 @@ class Table:
                     cutter.close()
                     cutter = Cutter(self._log, layout, self._vocabulary)
                 is_header = _TEXT.str.strip_chars_end() == (layout.header or "").rstrip()
-                lines = self._without_title(self.listings.label(written_lines(lines), is_header))
+                lines = self.listings.label(self._without_title(written_lines(lines)), is_header)
                 if len(rows := cutter.cut(lines)):
                     yield rows
         cutter.close()
@@ -50,7 +50,7 @@ class Table:
     def _without_title(self, lines: pl.DataFrame) -> pl.DataFrame:
         if not len(lines) or lines["line"][0] > self._header_line:
             return lines
-        is_title = pl.col("line") < self._header_line
+        is_title = (pl.col("line") < self._header_line) & stamp().is_null()
         if mark := self._first.separator:
             # A rotated log can begin with rows.
             cells = _TEXT.str.strip_chars(f"{mark} ").str.count_matches(mark, literal=True) + 1
@@ -60,7 +60,7 @@ class Table:
         return kept
 
 
-def column(rows: pl.DataFrame, *names: str) -> pl.Series:
+def first_of(rows: pl.DataFrame, *names: str) -> pl.Series:
     """The first value that a row has in these columns, any of which the table may lack."""
     present = [name for name in names if name in rows.columns]
     nothing = pl.repeat(None, len(rows), dtype=pl.String, eager=True)

@@ -11,19 +11,21 @@ from dataclasses import dataclass
 GAP = "\x1f"
 _ANY = rf"[^{GAP}\n]*"
 _HOST = rf"(?:[A-Za-z0-9_.+-]|\[[0-9{GAP}-]+\])"
+_GRES = rf"[A-Za-z][^{GAP}\n(]*:[^{GAP}\n(]*(?:\([^)]*\)[^{GAP}\n(]*)*"
 _ITEM = rf"(?:billing|mem|node|energy|pages|vmem|[a-z]+/[^{GAP}=\n]+)={_ANY}"
 
 WORD = _ANY
 TEXT = "(?s:.*)"
 NUMBER = rf"(?:[0-9]{_ANY})?"
 JOB_ID = rf"[0-9](?:\[[0-9{GAP}%:.-]*|[^{GAP}\n])*"
-TIME = rf"(?:{_ANY}[0-9]{{2}}[:/.0-9-][0-9]{_ANY}|(?i:unknown|none|n/a))?"
+TIME = rf"(?:(?:[A-Za-z]{{3}} +){{0,2}}[0-9]{_ANY}[0-9]{{2}}{_ANY}|(?i:unknown|none|n/a))"
 STATE = rf"(?:[A-Za-z]{_ANY})?"
 # These hold commas, which matters only where the comma is the separator too.
 WORDS = rf"{_ANY}(?:{GAP}{_ANY})*?"
 HOSTS = rf"(?:{_HOST}+(?:{GAP}[A-Za-z]{_HOST}*[0-9\]]{_HOST}*)*|{_ANY})"
 TRES = rf"(?:(?:{_ITEM}{GAP})*cpu={_ANY}(?:{GAP}{_ITEM})*|(?:{_ITEM}(?:{GAP}{_ITEM})*)?)"
-COMMA_SHAPES = (WORDS, HOSTS, TRES)
+GRES = rf"{_GRES}(?:{GAP}{_GRES})*?|(?:[^{GAP}:\n]*)"
+COMMA_SHAPES = (WORDS, HOSTS, TRES, GRES)
 
 
 @dataclass(frozen=True)
