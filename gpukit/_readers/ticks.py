@@ -16,7 +16,8 @@ _TIME = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[APap][Mm]\b)?"
 _ZONE = r"(?: ?(?:Z|UTC|[A-Z]{2,3}T|[+-]\d\d(?::?\d\d)?)\b)?"
 _LEADING_STAMP = (
     rf"^\[?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}[ T_]{_TIME}{_ZONE}"
-    rf"|[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} \d\d? {_TIME}{_ZONE} \d{{4}}|1\d{{9}}(?:\.\d+)?)\]?(?: ?[:|,-])?(?: |$)"
+    rf"|[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} \d\d? {_TIME}{_ZONE} \d{{4}}"
+    rf"|1\d{{9}}(?:\.\d+)?)\]?(?: ?[:|,-])?(?: |$)"
 )
 _DECORATION = r"(?i)^[-=#*\[ ]*(?:(?:date|time|timestamp) ?: )?|[-=#*\] ]+$"
 _LONGEST_DATE_LINE = 80
@@ -25,7 +26,8 @@ _CLOCK_CHANGE_S = 7200
 _UNREADABLE = -1
 
 TIME_OF_DAY = (
-    r"^(?:(?P<early>上午|下午|午前|午後|오전|오후) ?)?(?P<h>\d\d?)[:.时時시] ?(?P<m>\d\d)[:.分분] ?(?P<s>\d\d)[秒초]?"
+    r"^(?:(?P<early>上午|下午|午前|午後|오전|오후) ?)?(?P<h>\d\d?)[:.时時시] ?"
+    r"(?P<m>\d\d)[:.分분] ?(?P<s>\d\d)[秒초]?"
     r"(?: (?P<late>[APap][Mm]|上午|下午))?(?: (?:UTC|[A-Z]{2,3}T|[+-]\d{2,4}))?(?: |$)"
 )
 
@@ -150,7 +152,7 @@ def seconds_into_day(times: pl.Series) -> pl.Series:
     afternoon = half.is_in(["pm", "下午", "午後", "오후"]).cast(pl.Int64)
     seconds = pl.coalesce(hour % 12 + 12 * afternoon, hour) * 3600 + minute * 60 + second
     valid = pl.when((hour < 24) & (minute < 60) & (second <= 60)).then(seconds)
-    return times.replace_strict(spellings, column(parts, valid), return_dtype=pl.Int64).alias("seconds")
+    return times.replace_strict(spellings, column(parts, valid)).cast(pl.Int64).alias("seconds")
 
 
 def day_times(log: Log, rows: pl.DataFrame, table: str) -> pl.Series:

@@ -3,14 +3,14 @@
 import polars as pl
 
 from gpukit._readers import training
+from gpukit._readers.gpu import smi_csv
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, before, column
 
 
 def is_only_a_preamble(log: Log) -> bool:
     """Job scripts often print one table before the log that they are really about."""
-    query_header = r"(utilization\.(gpu|memory)|memory\.(used|total|free)|power\.draw) \["
-    return log.has(query_header) or any(format.detect(log) for format in training.FORMATS)
+    return smi_csv.has_header(log) or any(format.detect(log) for format in training.FORMATS)
 
 
 def in_boxes(log: Log, lines: pl.DataFrame) -> pl.DataFrame:

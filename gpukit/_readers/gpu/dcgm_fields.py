@@ -77,7 +77,7 @@ def in_our_units(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def xid_events(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
-    """The field keeps the code of the last XID for ever, so only a change is an event. Rows are in time order."""
+    """The field keeps the last XID's code for ever, so only a change from the row before is an event."""
     card = pl.col("gpu").str.replace(r"/.*", "")
     rows = rows.filter(pl.col("xid").is_not_null())
     rows = rows.with_columns(gpu=card, card=pl.concat_str("host", card, separator=" ", ignore_nulls=True))

@@ -12,7 +12,10 @@ from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, before, carried, column, keep, not_a_row
 from gpukit._readers.ticks import dated_lines, opens_tick, tick_times
 
-_SAMPLE = r"^(?P<name>[A-Za-z_:][\w:]*) ?(?:\{(?P<labels>.*)\} ?| )(?P<value>[^\s{}]+)(?: (?P<epoch>\d+(?:\.\d+)?))?$"
+_SAMPLE = (
+    r"^(?P<name>[A-Za-z_:][\w:]*) ?(?:\{(?P<labels>.*)\} ?| )"
+    r"(?P<value>[^\s{}]+)(?: (?P<epoch>\d+(?:\.\d+)?))?$"
+)
 _LABEL = re.compile(r'(\w+) ?= ?"((?:[^"\\]|\\.)*)"')
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from gpukit._readers.format import Rows
 from gpukit._readers.gpu.dcgm_fields import PER_CARD, in_our_units, xid_events
 from gpukit._readers.log import Log
+from gpukit._readers.schedulers.mig import card_share
 
 _EXPORTER = "dcgm-exporter"
 
@@ -51,21 +52,21 @@ def labels_of(log: Log, written: Mapping[str, object]) -> Labels:
             "hosts are named after the exporter's pods. Set NODE_NAME in the exporter to join them to jobs"
         )
         host = log.state.setdefault("hosts", {}).setdefault(uuid, host)
-    slices = re.search(r"([1-7])g\.", first("gpu_i_profile") or "")
+    profile = first("gpu_i_profile")
     return Labels(
         host=None if host in ("localhost", "127.0.0.1") else host,
         gpu=first("gpu", "device", "uuid"),
         gpu_uuid=uuid,
         instance=first("gpu_i_id"),
         gpu_model=model,
-        gpu_share=int(slices[1]) / (4 if re.search(r"\bA30\b", model or "") else 7) if slices else None,
+        gpu_share=card_share(profile) if profile else None,
         job_id=first("hpc_job") or pod,
         pod_uid=first("pod_uid", "exported_pod_uid") if pod else None,
     )
 
 
 def rows_of(log: Log, points: pl.DataFrame) -> Iterator[Rows]:
-    """`points` has `line`, `ts`, the `Labels`, `field`, `value`, and a `moment` that a device's readings share."""
+    """`points` has `line`, `ts`, the `Labels`, `field`, `value`, and the `moment` of sampling."""
     if points.is_empty():
         return
     device = ("moment", *_CARD, "instance")

@@ -7,10 +7,17 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._readers.clock import UTC_TIME
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.hosts.sysstat import cpu_measures, disk_parts, names_in, with_await, with_banner
+from gpukit._readers.hosts.sysstat import (
+    BANNER_DATE,
+    cpu_measures,
+    disk_parts,
+    names_in,
+    with_await,
+    with_banner,
+)
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, before, carried, column, keep, not_a_row, sections
-from gpukit._readers.ticks import dated_lines, tick_times
+from gpukit._readers.ticks import dated_lines, day_times, seconds_into_day, tick_times
 
 _CPU_HEADER = r"(?i)^avg-cpu:? "
 _OPENING_HEADER = r"(?i)^(?:device:? \D|(?:r/s|tps) )"
@@ -27,7 +34,7 @@ def detect(log: Log) -> bool:
 
 def read(log: Log) -> Iterator[Rows]:
     fields = log.options.field_names
-    for lines in dated_lines(log):
+    for lines in _stamped_lines(log):
         lines = _with_reports(log, with_banner(log, _unwrapped(log, lines)))
         parts = []
         for header, rows in sections(log, lines, pl.col("kind").is_not_null(), fields and " ".join(fields)):
@@ -44,11 +51,24 @@ def read(log: Log) -> Iterator[Rows]:
             else:
                 parts.append(_disks(log, rows, names).with_columns(last=pl.lit("util" in names)))
         if parts:
+            log.note("each report is several tables, and a device is taken once its last one is there")
             yield Rows("disk_samples", with_await(_merged(log, parts)))
-    if unfinished := log.state.get(_UNFINISHED):
-        log.reject(
-            log.memory.position.line + 1, f"the last report is cut short for {len(unfinished)} devices"
-        )
+
+
+def _stamped_lines(log: Log) -> Iterator[pl.DataFrame]:
+    """Up to sysstat 8, -t printed `Time: 15:04:05`, and left the date to the banner."""
+    if not log.has(r"^Time: +\d\d?:\d\d:\d\d"):
+        yield from dated_lines(log)
+        return
+    for lines in dated_lines(log, dates=BANNER_DATE):
+        lines = lines.with_columns(seconds_into_day(column(lines, TEXT.str.extract(r"(?i)^Time: (.*)"))))
+        clocks = lines.drop_nulls("seconds")
+        clocks = clocks.select("line", day_times(log, clocks, "reports").cast(pl.Int64), ts_line="line")
+        lines = lines.join(clocks, on="line", how="left", maintain_order="left")
+        yield lines.with_columns(
+            stamp=carried(log, "clock", lines["ts"]).cast(UTC_TIME),
+            stamp_line=carried(log, "clock_line", lines["ts_line"], 0),
+        ).filter(pl.col("seconds").is_null())
 
 
 def _is_whole(names: list[str]) -> bool:
@@ -105,7 +125,8 @@ def _opening_marks(log: Log, marks: pl.DataFrame) -> pl.DataFrame:
 
 
 def _disks(log: Log, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
-    if names[0] == "device" and not rows["indented"].all() and not log.has(r"^\s+device:?\s"):
+    # The total of a group is set in by a space, under disks that are not.
+    if rows["indented"].any() and log.has(r"^device:?\s.*\n\S"):
         log.tally(
             "group totals (iostat -g) passed over, since they repeat their disks", int(rows["indented"].sum())
         )

@@ -6,12 +6,11 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.hosts.sysstat import measured, names_in, table_of, with_banner
+from gpukit._readers.hosts.sysstat import BANNER_DATE, measured, names_in, table_of, with_banner
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, carried, column, keep, not_a_row, sections
 from gpukit._readers.ticks import TIME_OF_DAY, dated_lines, day_times, seconds_into_day
 
-_BANNER_DATE = r"(?i)^Linux \S+ \([^)]*\) (.+?)(?: _\w+_.*)?$"
 # `Average:` and `Summary:`, in any language.
 _SUMMARY = r"^[^\d%/:：]{2,20}[:：] "
 _EVENT = r"(?i)^(?:LINUX RESTART|COM )"
@@ -23,7 +22,7 @@ def detect(log: Log) -> bool:
 
 
 def read(log: Log) -> Iterator[Rows]:
-    for lines in dated_lines(log, dates=_BANNER_DATE):
+    for lines in dated_lines(log, dates=BANNER_DATE):
         lines = _timed_lines(log, with_banner(log, lines))
         is_header = ~TEXT.str.contains(_NUMBER)
         lines = _with_times(log, lines, is_header)

@@ -10,6 +10,7 @@ from gpukit._readers.sections import TEXT, Cells, carried, column
 from gpukit._readers.units import KIB, in_units
 
 BANNER = r"(?i)^Linux \S+ \(([^)]*)\)"
+BANNER_DATE = r"(?i)^Linux \S+ \([^)]*\) (.+?)(?: _\w+_.*)?$"
 _SECTOR_KIB = 0.5
 # Each spelling of a rate, with its unit in KiB.
 _READ = {"rkb/s": 1, "rmb/s": 1024, "kb_read/s": 1, "mb_read/s": 1024}
@@ -68,7 +69,7 @@ def disk_parts(cells: Cells) -> pl.DataFrame:
 
 
 def with_await(disks: pl.DataFrame) -> pl.DataFrame:
-    """Later versions print no `await`. It is the mean over reads and writes, and was printed as 0 for none."""
+    """Later versions print no `await`. It is the mean over reads and writes, and 0 where there are none."""
     reads, writes = pl.col("r/s"), pl.col("w/s")
     waited = reads * pl.col("r_await") + writes * pl.col("w_await")
     mean = pl.when(reads + writes > 0).then(waited / (reads + writes)).otherwise(waited)

@@ -28,14 +28,30 @@ def read(log: Log) -> Iterator[Rows]:
     for rows in TABLE.read(log):
         if "throttle_reasons" in rows.columns:
             rows = rows.with_columns(_mask(as_text(rows["throttle_reasons"])))
-        if "gpu" not in rows.columns and "gpu_uuid" in rows.columns:
-            rows = rows.with_columns(gpu="gpu_uuid")
+        if "gpu" not in rows.columns:
+            rows = rows.with_columns(gpu=_devices(log, rows))
         if "util_pct" in rows.columns:
             highest = max(highest, rows.select(pl.col("util_pct").max()).item() or 0)
             fractions |= rows["util_pct"].is_between(0, 1, closed="none").any()
         yield Rows("gpu_samples", timed(log, rows, "host", "gpu"))
     if fractions and highest <= 1:
         log.warn("util_pct never passes 1. It is read as 0-100; if the column is 0-1, multiply it by 100")
+
+
+def _devices(log: Log, rows: pl.DataFrame) -> pl.Expr:
+    """Where no column names the device: its UUID, else its place among the rows of one moment."""
+    if "gpu_uuid" in rows.columns:
+        return pl.col("gpu_uuid")
+    place = pl.int_range(pl.len())
+    if per_node := log.options.gpus_per_node:
+        earlier = log.state.get("rows", 0)
+        log.state["rows"] = earlier + len(rows)
+        return ((place + earlier) % per_node).cast(pl.String)
+    log.note(
+        "no device column, so rows that share a time are read as different GPUs; --map gpu=COLUMN names one"
+    )
+    moment = [name for name in ("host", "ts") if name in rows.columns]
+    return (place.over(moment) if "ts" in moment else pl.lit(0)).cast(pl.String)
 
 
 def _mask(cells: pl.Series) -> pl.Series:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import polars as pl
-from ClusterShell.NodeSet import NodeSet
 
 from gpukit._readers.clock import UTC_TIME
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
+from gpukit._readers.schedulers.slurm.notation import expand_hosts
 from gpukit._readers.sections import keep
 from gpukit._readers.tables.table import Table, as_text, as_time
 
@@ -43,7 +43,7 @@ def read(log: Log) -> Iterator[Rows]:
     for rows in TABLE.read(log):
         rows = _with_gpus(log, _with_ids(log, _with_times(log, rows)))
         if "hosts" in rows.columns:
-            rows = rows.with_columns(_hosts(rows["hosts"]))
+            rows = rows.with_columns(_hosts(log, rows["hosts"]))
         yield Rows("job_records", _with_states(log, rows).drop(_STAND_INS, strict=False))
 
 
@@ -96,13 +96,17 @@ def _with_gpus(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(gpus=pl.coalesce(counts))
 
 
-def _hosts(cells: pl.Series) -> pl.Series:
+def _hosts(log: Log, cells: pl.Series) -> pl.Series:
     if isinstance(cells.dtype, pl.List) and not cells.dtype.inner.is_nested():
         return cells.cast(pl.List(pl.String))
     # A list that was saved as text: [a, b] or ['a', 'b'].
     text = as_text(cells).str.replace(r"^\[(.*)\]$", "$1").str.replace_all(r"""['";|\s]+""", ",")
-    lists = {hosts: list(NodeSet(hosts)) for hosts in text.drop_nulls().unique()}
-    return pl.Series("hosts", [lists.get(hosts) for hosts in text], pl.List(pl.String))
+    lists = {hosts: expand_hosts(hosts) for hosts in text.drop_nulls().unique()}
+    expanded = pl.Series("hosts", [lists.get(hosts) for hosts in text], pl.List(pl.String))
+    log.tally(
+        "host lists that are cut or malformed, taken as unknown", expanded.null_count() - text.null_count()
+    )
+    return expanded
 
 
 def _with_states(log: Log, rows: pl.DataFrame) -> pl.DataFrame:

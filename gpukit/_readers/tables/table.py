@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import chain
 
 import polars as pl
 
@@ -37,7 +39,8 @@ class Table:
                 source = self._open(log)
             except UnreadableError:
                 return True
-            return source is not None and not self._lacking({*self._alike(source), *(log.options.map or {})})
+            meant = [get_close_matches(ours, self.columns, 1, 0.8) for ours in log.options.map or {}]
+            return source is not None and not self._lacking({*self._alike(source), *chain(*meant)})
         return False
 
     def read(self, log: Log) -> Iterator[pl.DataFrame]:
@@ -157,7 +160,7 @@ def as_time(cells: pl.Series) -> pl.Series:
 
 
 def timed(log: Log, rows: pl.DataFrame, *series: str) -> pl.DataFrame:
-    """The rows with `ts` read, if they have one. `series` are the columns that tell one series from another."""
+    """The rows with `ts` read, if they have one. The columns `series` tell one series from another."""
     if "ts" not in rows.columns:
         return rows
     keys = [pl.col(name).fill_null("") for name in series if name in rows.columns]

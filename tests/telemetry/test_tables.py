@@ -1,0 +1,102 @@
+"""Tables written out here are made up."""
+
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from gpukit._errors import UnreadableError
+
+T0 = "2026-03-14 09:00:00"
+
+
+def test_our_own_names_need_no_flag(read, sample):
+    log = read(sample("jobs-table/made_up.csv"))
+    assert log.rows("job_records", "job_id name state started_at gpus hosts") == [
+        ("101", "sweep, lr=0.1", "completed", "2026-03-14 09:10:00", 16, ["gpu01", "gpu02"]),
+        ("102", "eval", "cancelled", None, 1, None),
+        ("103", "notebook", "running", "2026-03-14 09:20:30", 0.5, ["gpu03"]),
+    ]
+    pools = read(sample("pools-table/made_up.csv"))
+    assert pools.rows("pool_samples", "ts pool capacity_gpus pending_gpus")[0] == (T0, "train", 64, 24)
+    latency = read(sample("latency-table/made_up.csv"))
+    assert latency.rows("latency_samples", "service p99_ms timeout_share")[1] == ("chat", 1900, 0.02)
+
+
+def test_waits_and_run_times_stand_in_for_start_and_end(read):
+    names = {"job_id": "id", "submitted_at": "at", "submit_wait_s": "wait", "run_s": "ran", "gpus": "n"}
+    log = read("id,at,wait,ran,n\n1,1773478800,60,1-00:00:30,8\n2,1773478800,-1,-1,8\n", map=names)
+    assert log.rows("job_records", "submitted_at started_at ended_at state") == [
+        (T0, "2026-03-14 09:01:00", "2026-03-15 09:01:30", "unknown"),
+        (T0, None, None, "pending"),
+    ]
+
+
+def test_a_start_of_zero_is_no_start_and_a_bad_time_is_rejected(read):
+    log = read("job_id,submitted_at,started_at,gpus\n1,1773478800,0,1\n2,1773478800,soon,1\n,1773478800,,1\n")
+    assert log.rows("job_records", "job_id started_at") == [("1", None)]
+    assert log.rejects == {3: "started_at is 'soon', which is not a time", 4: "has no job_id"}
+
+
+def test_gpus_from_nodes_and_never_zero_for_unknown(read):
+    text = "job_id,submitted_at,node_count\n1,1773478800,2\n"
+    assert read(text, gpus_per_node=4).rows("job_records", "gpus") == [8]
+    assert read(text).rows("job_records", "gpus") == [None]
+    assert "--gpus-per-node" in read(text).said
+
+
+def test_as_a_german_spreadsheet_saves_it(read):
+    text = 'Auslastung\r\n;;;\r\nZeit;GPU;"Last [%]";Speicher\r\n14.03.2026 10:00;0;97,5;"1,5 GiB"\r\n;;;\r\n'
+    names = {"ts": "zeit", "util_pct": "Last", "mem_used_mib": "Speicher"}
+    log = read(text.encode("utf-16"), map=names, timezone="Europe/Berlin")
+    assert log.rows("gpu_samples", "ts gpu util_pct mem_used_mib") == [(T0, "0", 97.5, 1536)]
+    assert not log.rejects
+
+
+def test_a_table_with_no_header_or_no_device(read):
+    log = read(f"{T0},10\n{T0},20\n", format="gpu-table", fields="ts,util_pct")
+    assert log.rows("gpu_samples", "gpu util_pct") == [("0", 10), ("1", 20)]
+    assert read("util_pct\n1\n2\n3\n", gpus_per_node=2).rows("gpu_samples", "gpu") == ["0", "1", "0"]
+
+
+def test_a_share_in_a_percent_column_is_pointed_out(read):
+    assert "0-1" in read("gpu,util_pct\n0,0.95\n1,1\n").said
+
+
+def test_parquet_keeps_its_types(ingest_text, tmp_path):
+    submitted = datetime(2026, 3, 14, 9, tzinfo=UTC)
+    jobs = {"id": [7.0], "submitted_at": [submitted], "submit_wait_s": [90], "gpus": [4]}
+    pl.DataFrame({**jobs, "run_s": [timedelta(hours=2)], "hosts": [["a", "b"]]}).write_parquet(tmp_path / "j")
+    fleet = ingest_text((tmp_path / "j").read_bytes(), "jobs.parquet", map={"job_id": "id"})
+    assert fleet.sql("select job_id, submit_wait_s, gpu_hours from jobs").rows() == [("7", 90, 8)]
+    assert sorted(fleet.sql("from job_hosts")["host"]) == ["a", "b"]
+
+
+def test_damaged_parquet_is_refused(read):
+    with pytest.raises(UnreadableError, match="Parquet file is damaged"):
+        read(b"PAR1" + bytes(100))
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        ({"util_pc": "load"}, "no column 'util_pc'. Did you mean 'util_pct'"),
+        ({"util_pct": "laod"}, "Did you mean 'load'"),
+        ({"load": "util_pct"}, "--map util_pct=load"),
+        ({"ts": "when"}, "--map util_pct=COLUMN. Its columns are when, load"),
+    ],
+)
+def test_a_wrong_map_says_what_to_write(read, names, advice):
+    with pytest.raises(UnreadableError, match=advice):
+        read(f"when,load\n{T0},5\n", format="gpu-table", map=names)
+
+
+def test_a_wrong_map_is_told_without_a_format_too(ingest_text):
+    ingest_text(f"when,load\n{T0},5\n", map={"util_pc": "load"})
+    assert "Did you mean 'util_pct'" in str(ingest_text.receipt)
+
+
+def test_an_unknown_table_says_how_to_map_it(ingest_text):
+    ingest_text(f"when,load\n{T0},5\n{T0},6\n")
+    assert "--map OURS=THEIRS" in str(ingest_text.receipt)
+    assert "when, load" in str(ingest_text.receipt)
