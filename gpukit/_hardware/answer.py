@@ -14,10 +14,12 @@ class Answer:
     """Figures, with a sentence that says what they mean and a list of what was assumed."""
 
     summary: str
+    warnings: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return "\n".join([self.summary, *(f"- {line}" for line in self.assumptions)])
+        warnings = (f"Warning: {line}" for line in self.warnings)
+        return "\n".join([self.summary, *warnings, *(f"- {line}" for line in self.assumptions)])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

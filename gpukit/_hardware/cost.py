@@ -8,6 +8,7 @@ from gpukit._errors import UsageError
 from gpukit._hardware.answer import Answer, check_non_negative, check_positive, check_share, given
 
 HOURS_PER_YEAR = 8760
+BLOCKED_SHARE = 0.1
 USUAL_SPLIT = {"GPUs": (0.6, 0.7), "storage and network": (0.15, 0.2), "operations": (0.1, 0.15)}
 
 
@@ -77,6 +78,7 @@ def _product(amount: float | None, price: float | None, scale: float) -> float |
 
 @dataclass(frozen=True, kw_only=True)
 class WaitingCost(Answer):
+    hours_saved: float
     waiting_cost: float  # of the waiting that the nodes would end
     nodes_cost: float
     pays: bool
@@ -84,7 +86,7 @@ class WaitingCost(Answer):
 
 
 def waiting_cost(
-    *, hours_saved: float, person_per_hour: float, nodes_cost: float, blocked_share: float = 0.1
+    *, hours_saved: float, person_per_hour: float, nodes_cost: float, blocked_share: float = BLOCKED_SHARE
 ) -> WaitingCost:
     """People's waiting against the nodes that would end it, both over the same period.
 
@@ -95,6 +97,7 @@ def waiting_cost(
     check_share(blocked_share=blocked_share)
     cost = hours_saved * blocked_share * person_per_hour
     return WaitingCost(
+        hours_saved=hours_saved,
         waiting_cost=cost,
         nodes_cost=nodes_cost,
         pays=cost > nodes_cost,

@@ -44,10 +44,6 @@ class Forecast(Answer):
     method: str
     ahead: pl.DataFrame  # weeks_ahead, demand, low, high, naive
     backtest: pl.DataFrame  # method, weeks_ahead, trials, error_share
-    warnings: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return "\n".join([super().__str__(), *(f"Warning: {line}" for line in self.warnings)])
 
 
 def forecast(*, weekly_demand: Sequence[float], weeks: int = QUARTER_WEEKS) -> Forecast:

@@ -51,7 +51,8 @@ def judge(move: Move, speedup: float) -> tuple[str, str]:
         return verdict
     if move.bottleneck == "host":
         return "keep", "Keep what you have: the GPUs wait for their hosts, and a faster card would wait more."
-    if move.bottleneck == "scaling" or move.communication_share > Thresholds().communication_share:
+    talkative = move.communication_share > Thresholds().communication_share
+    if move.bottleneck == "scaling" or (talkative and move.bottleneck is None):
         if move.link_speedup >= _WORTHWHILE:
             return (
                 "scaling_limited",

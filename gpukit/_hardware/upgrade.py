@@ -15,6 +15,8 @@ class Comparison(Answer):
     speedup: float
     low: float
     high: float
+    precision: str
+    new_precision: str
     spec_sheet_ratio: float  # of each card's largest figure, at any precision, sparse where offered
     dense_ratio: float
     bandwidth_ratio: float | None
@@ -28,7 +30,7 @@ def compare_gpus(
     old: str | Gpu,
     new: str | Gpu,
     workload: str = "llm_train",
-    precision: str = "bf16",
+    precision: str | None = None,
     *,
     new_precision: str | None = None,
     measured_speedup: float | None = None,
@@ -41,7 +43,8 @@ def compare_gpus(
 ) -> Comparison:
     """How much faster work runs on `new`, and whether that relieves what holds it back.
 
-    `workload` is llm_decode, llm_prefill, llm_train or vision_train. `measured_speedup` replaces the
+    `workload` is llm_decode, llm_prefill, llm_train or vision_train, by default at 16 bits.
+    `measured_speedup` replaces the
     estimate. `memory_gib` is what the work needs on each GPU. The two shares are of a step on `old`:
     communicating (over the network if `across_nodes`), and waiting for the host. `sparse` says that the
     model is pruned 2:4. `bottleneck` is one that was measured: memory, bandwidth, scaling, compute or host.
@@ -52,10 +55,11 @@ def compare_gpus(
     check_part(communication_share=communication_share, stalled_share=stalled_share)
     if communication_share + stalled_share >= 1:
         raise UsageError("`communication_share` and `stalled_share` together must stay below 1.")
-    cards = catalogue()
+    before, after = map(catalogue().gpu, (old, new))
+    precision = precision or ("bf16" if "bf16" in before.peak_tflops.keys() & after.peak_tflops else "fp16")
     move = Move(
-        old=cards.gpu(old),
-        new=cards.gpu(new),
+        old=before,
+        new=after,
         workload=workload,
         precision=precision,
         new_precision=new_precision or precision,
@@ -80,6 +84,8 @@ def compare_gpus(
         speedup=speedup,
         low=low,
         high=high,
+        precision=precision,
+        new_precision=move.new_precision,
         spec_sheet_ratio=spec_sheet,
         dense_ratio=move.new.peak(move.new_precision) / move.old.peak(precision),
         bandwidth_ratio=ratio(move, "bandwidth_gb_s"),
