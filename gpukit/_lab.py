@@ -37,7 +37,7 @@ def launch(db: Path, folder: Path, args: Sequence[str] = ()) -> int:
 
 
 def copy_notebooks(folder: Path) -> list[str]:
-    """Add missing notebooks and renew untouched ones. Returns the edited ones that kept out a newer version."""
+    """Add missing notebooks and renew untouched ones. Returns edited ones that have a newer version."""
     record = _read_record(folder / _RECORD)
     kept = []
     try:

@@ -15,7 +15,7 @@ _READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
 
 def register(ipython: InteractiveShell) -> None:
     def sql(line: str, cell: str | None = None) -> pl.DataFrame | None:
-        """Run SQL on the database of the variable `fleet`, or else on $GPUKIT_DB. The result is a Polars frame.
+        """Run SQL on the database of the variable `fleet`, or else on $GPUKIT_DB. Gives a Polars frame.
 
         %sql from jobs
         %%sql          the query is the cell

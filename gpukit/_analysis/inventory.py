@@ -65,7 +65,7 @@ def filter_values(scope: Scope) -> dict[str, list[str]]:
         "user": f"select user_name from jobs where gpus is distinct from 0 and {by_model.where('jobs')}",
     }
     lists = ", ".join(
-        f'array(select distinct value from ({query}) t(value) where value not null order by value) as "{name}"'
+        f'array(select distinct v from ({query}) t(v) where v not null order by v) as "{name}"'
         for name, query in queries.items()
     )
     return scope.frame(f"select {lists}").row(0, named=True)
@@ -89,15 +89,16 @@ def log_spells(scope: Scope) -> Result:
     """Each unbroken run of days on which a kind of log has rows. The days are NULL for rows with no clock."""
     with scope.database.reading():
         daily = "\n    union all\n".join(
-            f"    select {place} as place, {literal(log.name)} as log, ({log.clock})::date as day, count(*) as n\n"
+            f"    select {place} as place, {literal(log.name)} as log, {log.clock}::date as day, "
+            "count(*) as n\n"
             f"    from {log.relation} where {log.condition} and {scope.where(log.relation)} group by all"
             for place, log in enumerate(LOGS)
         )
         return scope.query(
             f"with daily as (\n{daily}\n)\n"
             "select log, min(day) as first_day, max(day) as last_day, sum(n) as row_count\n"
-            "from (select *, day - row_number() over (partition by log order by day)::int as spell from daily)\n"
-            "group by place, log, spell order by place, first_day"
+            "from (select *, row_number() over (partition by log order by day)::int as nth from daily)\n"
+            "group by place, log, day - nth order by place, first_day"
         )
 
 

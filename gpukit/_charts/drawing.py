@@ -1,4 +1,4 @@
-"""A chart as a themed Vega-Lite spec or a picture, and the JavaScript that draws specs. No network is used."""
+"""A chart as a themed Vega-Lite spec or a picture, and the JavaScript that draws specs."""
 
 import json
 import re

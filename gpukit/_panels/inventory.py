@@ -80,7 +80,7 @@ def sources(scope: Scope, limit: int = 40) -> Figure:
 
 @panel("assumptions", compare=False)
 def assumptions(scope: Scope) -> Figure:
-    """The target, the time zone, each pool's size and how it is known, and thresholds that the site changed."""
+    """The target, the time zone, each pool's size and how it is known, and the site's own thresholds."""
     site, (sizes, sql) = scope.site, inventory.capacity(scope)
     target = (
         f"The target is that {words.share(site.target.share)} of GPU jobs start within "
@@ -89,8 +89,8 @@ def assumptions(scope: Scope) -> Figure:
     zone = f"Times are in {scope.timezone}" + ("." if site.timezone else ", since no site file names a zone.")
     inferred = sizes.filter(basis="inferred")["pool"].unique(maintain_order=True)
     caveat = (
-        f"The size of {words.listing(inferred)} is inferred from the most GPUs seen in use, so it may be too low. "
-        "Declare it under [[capacity]] in gpukit.toml."
+        f"The size of {words.listing(inferred)} is inferred from the most GPUs seen in use, "
+        "so it may be too low. Declare it under [[capacity]] in gpukit.toml."
     )
     hidden = ["cluster"] if sizes["cluster"].n_unique() == 1 else []
     return Figure(
@@ -145,10 +145,9 @@ def _require_logs(scope: Scope) -> None:
 
 def _common_folder(paths: list[str]) -> str:
     """With its last separator; empty if the paths share none."""
-    if not all(Path(path).is_absolute() for path in paths):
-        return ""
-    shared = os.path.commonprefix(paths)
-    return shared[: shared.rfind(os.sep) + 1]
+    shared = set.intersection(*({*Path(path).parents} for path in paths))
+    deepest = max(shared, key=lambda folder: len(folder.parts), default=Path())
+    return f"{deepest}{os.sep}" if deepest.name else ""
 
 
 def _changed_thresholds(site: Site) -> pl.DataFrame:

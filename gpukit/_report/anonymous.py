@@ -54,7 +54,7 @@ def copy(scope: Scope, folder: Path) -> tuple[Scope, Pseudonyms]:
 
 
 def rename_in_sources(document: NotebookNode, names: Pseudonyms) -> None:
-    """Rename in a user's prose, and in the strings of their code, so that a query for one user still works."""
+    """Rename in prose, and in the strings of code, so that a query for one user still works."""
     for cell in document.cells:
         cell.source = (
             _rename_literals(cell.source, names) if cell.cell_type == "code" else names.text(cell.source)
@@ -82,10 +82,11 @@ def _duplicate(database: Database, target: Path) -> Database:
 
 
 def _take_in_parquet(connection: Connection) -> None:
-    outside = "select table_name, list(distinct parquet_path) from _extents where parquet_path is not null group by all"
+    outside = (
+        "select table_name, list(distinct parquet_path) from _extents where parquet_path not null group by 1"
+    )
     for table, files in connection.execute(outside).fetchall():
-        if table[1:] in SERIES_KEYS:
-            connection.execute(f"insert into {table} by name from {schema.read_parquet(files)}")
+        connection.execute(f"insert into {table} by name from {schema.read_parquet(files)}")
     connection.execute("update _extents set parquet_path = null")
 
 
@@ -110,7 +111,7 @@ def _text_columns(connection: Connection) -> list[_Column]:
 
 def _values(connection: Connection, column: _Column) -> list[str]:
     value = f"unnest({_quoted(column.name)})" if column.type == "VARCHAR[]" else _quoted(column.name)
-    query = f"select distinct value from (select {value}::varchar as value from {column.table}) where value not null"
+    query = f"select distinct v from (select {value}::varchar as v from {column.table}) where v not null"
     return [value for (value,) in connection.execute(query).fetchall()]
 
 

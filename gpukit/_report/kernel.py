@@ -54,6 +54,10 @@ def run(document: nbformat.NotebookNode, path: Path, scope: Scope, anonymized: b
             f"Python died while running {path}. If memory ran out, narrow the filters."
         ) from None
     del document.cells[0]
+    # IPython counts a cell as done when only the display of its result has failed.
+    for number, cell in enumerate(document.cells, 1):
+        for error in (each for each in cell.get("outputs", ()) if each.output_type == "error"):
+            stop(number, {"content": error})
 
 
 def prepare(zone: str, anonymized: bool) -> None:
@@ -70,7 +74,7 @@ def prepare(zone: str, anonymized: bool) -> None:
 
 
 def _keep_real_names_out() -> None:
-    """A notebook may name the real database, or read the logs again. Neither may reach an anonymized report."""
+    """A notebook may name the real database, or read the logs again: neither may reach the report."""
     connect = gpukit.connect
 
     def refuse(*_paths: Any, **_options: Any) -> NoReturn:

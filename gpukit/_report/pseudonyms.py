@@ -87,7 +87,7 @@ class Pseudonyms:
         return _TOKEN.sub(lambda match: self._token(match[0]), _PATH.sub("(path)", value))
 
     def remark(self, value: str) -> str:
-        """Like `text`, for what may quote a log: a line that was rejected holds names that are known nowhere."""
+        """Like `text`, for what may quote a log: a rejected line holds names that are known nowhere."""
         return self.text(_QUOTED.sub("(withheld)", value))
 
     def _token(self, token: str, separators: tuple[str, ...] = ("/@:", ".", "-", "_")) -> str:
@@ -109,7 +109,7 @@ def _shuffled(kind: str, names: Collection[str]) -> dict[str, str]:
 
 
 def _hosts(short_hosts: Mapping[str, str]) -> dict[str, str]:
-    """Hosts named alike stay so (host-a1, host-a2, host-b1), and a host's spellings differ only after a dot."""
+    """Hosts named alike stay so (host-a1, host-a2, host-b1). A host's spellings differ after a dot."""
     shorts = sorted(set(short_hosts.values()))
     families = [list(group) for _, group in groupby(shorts, lambda name: name.rstrip("0123456789"))]
     renamed = {

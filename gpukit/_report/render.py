@@ -67,7 +67,7 @@ def _within_limit(html: str) -> bytes:
         content = page.without_pictures(html).encode()
     if len(content) > SIZE_LIMIT:
         warnings.warn(
-            f"The report takes {len(content) / 1e6:.1f} MB. Narrow the filters, or draw fewer rows, to mail it.",
+            f"The report takes {len(content) / 1e6:.1f} MB. To mail it, narrow the filters.",
             stacklevel=2,
         )
     return content

@@ -30,7 +30,7 @@ _LABELS = ("year", "line", "pid", "step")  # numbers that count nothing, so take
 
 
 def heading(column: str) -> str:
-    """`mean_wait_s` is "Mean wait", and `idle_gpu_hours` "Idle GPU-hours". Other spellings stay as they are."""
+    """`mean_wait_s` is "Mean wait", and `idle_gpu_hours` "Idle GPU-hours". Any other style is kept."""
     if column != column.lower() or " " in column:
         return column
     suffix = _unit_suffix(column)

@@ -150,9 +150,10 @@ def _check_number(name: str, value: Any) -> None:
 
 def _track(slider: Slider | Range, lowest: float, highest: float) -> dict[str, Any]:
     """A slider's options. The track stretches to a value given in code, which it would otherwise clip."""
+    decimals = len(f"{slider.step:f}".rstrip("0").partition(".")[2])
     return {
         "min": min(slider.low, lowest),
         "max": max(slider.high, highest),
         "step": slider.step,
-        "readout_format": slider.format or ",.6~f",
+        "readout_format": slider.format or f",.{decimals}f",
     }

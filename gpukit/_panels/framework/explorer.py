@@ -41,7 +41,9 @@ class Explorer:
         """Set filters from code; None clears one. `compare` adds the previous period to each panel."""
         for name in filters.keys() - set(FILTERS):
             raise UsageError(f"There is no filter {name!r}. {suggest(name, FILTERS)}")
-        self._scope = self._scope.narrow(**filters)
+        scope = self._scope.narrow(**filters)
+        scope.check_names()
+        self._scope = scope
         self._compare = self._compare if compare is None else compare
         for panel in list(self._panels):
             panel._follow(self._scope, self._compare)
@@ -49,7 +51,8 @@ class Explorer:
 
     def panel(self, name: str, /, **settings: Any) -> Panel:
         """The panel of that name. `settings` set its controls, or filter it alone."""
-        panel = Panel(checked(Inputs(find(name), self._scope, settings, self._compare)))
+        fresh = self._scope.narrow()  # which reads the site file again, in case of an ingest since
+        panel = Panel(checked(Inputs(find(name), fresh, settings, self._compare)))
         self._panels.add(panel)
         return panel
 

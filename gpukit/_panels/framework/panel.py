@@ -152,7 +152,7 @@ class Panel:
         try:
             self._draw(self._outcome)
         except Exception as error:
-            self._outcome = replace(self._outcome, figure=explain(error), error=error, earlier=None)
+            self._outcome = Outcome(inputs, explain(error), error=error)
             self._draw(self._outcome)
 
     def _draw(self, outcome: Outcome) -> None:
@@ -202,6 +202,7 @@ def checked(inputs: Inputs) -> Inputs:
     """`inputs`, once the settings that were given in code are known to make sense."""
     inputs.declaration.check_names(inputs.given)
     scope = inputs.narrowed
+    scope.check_names()
     if inputs.given.keys() & inputs.declaration.sources.keys():
         with suppress(MissingDataError):
             for name, control in inputs.declaration.controls(scope).items():

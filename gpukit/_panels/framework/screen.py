@@ -53,11 +53,11 @@ class Screen:
 
     def show(self, outcome: Outcome, html: str) -> None:
         if outcome.controls != self._controls:
-            self._controls = outcome.controls
             self._row.children = [
                 self._control(name, control, outcome.values[name])
                 for name, control in outcome.controls.items()
             ]
+            self._controls = outcome.controls
         self._view.show(html + _tools(outcome))
         self.shown = outcome
 

@@ -23,7 +23,7 @@ def progress(done: float, total: float, text: str = "") -> None:
 
 
 class Worker:
-    """Runs one task at a time. A new task replaces the one that is waiting, and makes the running one stale."""
+    """Runs one task at a time. A new task replaces the waiting one, and makes the running one stale."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
