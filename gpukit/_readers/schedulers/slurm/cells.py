@@ -84,7 +84,7 @@ class Cutter:
         """Odd lines with `GAP` between their cells, and the short ones joined to those that follow them."""
         first_text = self._shapes.index(TEXT) if TEXT in self._shapes else self._width
         previous = -1
-        for place, number, listing, text in odd.iter_rows():
+        for place, number, text, listing in odd.iter_rows():
             if place != previous + 1 or len(self._open) >= MAX_RECORD_LINES:
                 self.close()
             previous = place
