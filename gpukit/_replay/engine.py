@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from numba import njit, uint64
 
-FIFO, BACKFILL, FAIRSHARE, FIRSTFIT = range(4)
+from gpukit._replay.model import POLICIES
+
+FIFO, FAIRSHARE = POLICIES.index("fifo"), POLICIES.index("fairshare")
 EPSILON = 1e-6  # fractional GPUs do not add up exactly
 DEPTH = 100  # jobs that one pass looks past in a lane, after Slurm's bf_max_job_test
 USAGE_DECAY_S = 7 * 86400 / math.log(2)  # Slurm's default half-life
@@ -29,6 +31,7 @@ class State(NamedTuple):
     busy_lanes: Any  # the lanes that hold a job
     by_due: Any  # running jobs, by the end that the scheduler expects
     endings: Any  # a heap of running jobs, by their real end
+    heads: Any  # the waiting jobs that get a reservation in this pass
     turns: Any  # a heap of each lane's next job, by priority
 
 
@@ -75,23 +78,24 @@ def run(s: State, pools: Any) -> None:
 
 @_compiled
 def _schedule(s: State, pool: Record) -> None:
-    """One pass over the queue in priority order. The first job that must wait is the head."""
+    """One pass over the queue in priority order. The first jobs that must wait are its heads."""
     turns = _line_up(s, pool)
-    pool.head = pool.refused = -1
-    pool.reserved = pool.crowded = False
+    pool.heads = pool.reserved = 0
+    pool.refused, pool.crowded = -1, False
     while turns and pool.free > EPSILON:
         priority, job = s.turns[0].key, s.jobs[s.turns[0].job]
         turns = _pop(s.turns, turns)
         if _over_limit(s.owners[job.owner], job.gpus):
             continue
+        following = job.next
         if _find_room(s, pool, job):
             _start(s, pool, job)
-            following = job.next
+        elif pool.heads < len(s.heads) and _could_fit(s, job):
+            if pool.policy == FIFO:
+                return
+            s.heads[pool.heads] = job.id
+            pool.heads += 1
         else:
-            if pool.head < 0 and pool.policy != FIRSTFIT and _could_fit(s, job):
-                if pool.policy == FIFO:
-                    return
-                pool.head = job.id
             following = _next_hope(s, pool, job)
         if following >= 0:
             turns = _push(s.turns, turns, priority, following)
@@ -99,37 +103,34 @@ def _schedule(s: State, pool: Record) -> None:
 
 @_compiled
 def _line_up(s: State, pool: Record) -> int:
-    """Heap the first job of each lane. Of those that are too large just now, only the foremost matters."""
-    turns, blocked, blocked_priority = 0, -1, math.inf
+    """Heap the first job of each lane, unless none has enough GPUs free."""
+    turns, hopeful = 0, False
     for place in range(pool.busy_lanes):
         lane = s.lanes[s.busy_lanes[place]]
+        hopeful |= lane.gpus <= pool.free + EPSILON and not _over_limit(s.owners[lane.owner], lane.gpus)
+        if hopeful:
+            break
+    for place in range(pool.busy_lanes * hopeful):
+        lane = s.lanes[s.busy_lanes[place]]
         owner = s.owners[lane.owner]
-        if _over_limit(owner, lane.gpus):
-            continue
         if pool.policy == FAIRSHARE and pool.now - owner.charged_at >= PRIORITY_PERIOD_S:
             _charge(owner, pool.now)
         lane.looked_past = 0
-        if lane.gpus <= pool.free + EPSILON:
-            turns = _push(s.turns, turns, owner.usage, lane.first)
-        elif _before(owner.usage, lane.first, blocked_priority, blocked) and _could_fit(
-            s, s.jobs[lane.first]
-        ):
-            blocked, blocked_priority = lane.first, owner.usage
-    return _push(s.turns, turns, blocked_priority, blocked) if turns and blocked >= 0 else turns
+        turns = _push(s.turns, turns, owner.usage, lane.first)
+    return turns
 
 
 @_compiled
 def _next_hope(s: State, pool: Record, refused: Record) -> int:
     """The next job in the lane that may start although this one cannot: a shorter or a leaner one."""
     lane = s.lanes[refused.lane]
-    gap = pool.reserved_from - pool.now if refused.overstays else -1.0
-    if refused.gpus > pool.free + EPSILON or not (pool.crowded or lane.shortest <= gap):
+    if refused.gpus > pool.free + EPSILON or not (pool.crowded or lane.shortest <= pool.gap):
         return -1
     following, shortest = refused.next, refused.limit
     while following >= 0 and lane.looked_past < DEPTH:
         job = s.jobs[following]
         lane.looked_past += 1
-        if job.limit <= gap or (pool.crowded and not _holds(job.each.gpus, job.each, refused)):
+        if job.limit <= pool.gap or (pool.crowded and not _holds(job.each.gpus, job.each, refused)):
             return following
         following, shortest = job.next, min(shortest, job.limit)
     if refused.id == lane.first:
@@ -179,32 +180,26 @@ def _could_fit(s: State, job: Record) -> bool:
 
 @_compiled
 def _find_room(s: State, pool: Record, job: Record) -> bool:
-    """Choose the job's nodes, if it can start now without delaying the head."""
-    job.overstays = False
+    """Choose the job's nodes, if it can start now without delaying a head."""
     if job.gpus > pool.free + EPSILON:
         return False
-    # A reservation is dear to work out, so it waits until some job has room.
-    if not pool.reserved and not _choose_nodes(s, pool, job):
-        return False
-    if pool.head < 0:
-        return True
-    if not pool.reserved:
-        _reserve(s, pool, s.jobs[pool.head])
-    job.overstays = pool.now + job.limit > pool.reserved_from
-    return _choose_nodes(s, pool, job)
+    # A reservation is dear to work out, so it waits until it could keep a job out.
+    while _choose_nodes(s, pool, job):
+        if pool.reserved == pool.heads:
+            return True
+        _reserve(s, pool, s.jobs[s.heads[pool.reserved]])
+    return False
 
 
 @_compiled
 def _choose_nodes(s: State, pool: Record, job: Record) -> bool:
-    if pool.refused >= 0:
+    """On failure, `pool.gap` is the longest that a node with room is free before its reservation."""
+    if pool.refused >= 0 and job.limit > pool.gap:
         other = s.jobs[pool.refused]
-        if (
-            job.nodes >= other.nodes
-            and job.overstays >= other.overstays
-            and _holds(job.each.gpus, job.each, other)
-        ):
+        if job.nodes >= other.nodes and _holds(job.each.gpus, job.each, other):
             return False
     pool.search += 1
+    pool.refused, pool.gap = -1, -1
     for slot in range(job.slot, job.slot + job.nodes):
         best = _best_node(s, pool, job)
         if best < 0:
@@ -217,58 +212,63 @@ def _choose_nodes(s: State, pool: Record, job: Record) -> bool:
 
 @_compiled
 def _best_node(s: State, pool: Record, job: Record) -> int:
-    """The fullest that has room, or the emptiest. `crowded` notes one that lacked only CPUs or memory."""
-    best, least, most, spread = -1, job.each.gpus - EPSILON, math.inf, pool.spread
+    """The fullest that has room, or the emptiest. `pool.crowded` notes one that lacked only CPUs or memory."""
+    best, least, most = -1, job.each.gpus - EPSILON, math.inf
     for index, free in enumerate(s.free_gpus):
-        if not ((least <= free) & (free <= most)):
-            continue
         node = s.nodes[index]
-        if node.chosen_in == pool.search or (job.overstays and node.spare + EPSILON < job.each.gpus):
+        if not ((least <= free) & (free <= most)) or node.chosen_in == pool.search:
             continue
         if not _holds(free, node, job):
             pool.crowded = True
-            continue
-        best = index
-        if spread:
-            least = free + EPSILON
+        elif _overstays(pool, node, job) and node.spare + EPSILON < job.each.gpus:
+            pool.gap = max(pool.gap, node.reserved_from - pool.now)
         else:
-            most = free - EPSILON
-        if most < least or least > pool.widest:
-            break
+            best = index
+            least, most = (free + EPSILON, most) if pool.spread else (least, free - EPSILON)
+            if most < least or least > pool.widest:
+                break
     return best
 
 
 @_compiled
+def _overstays(pool: Record, node: Record, job: Record) -> bool:
+    return pool.reserved > 0 and job.limit > node.reserved_from - pool.now
+
+
+@_compiled
 def _reserve(s: State, pool: Record, head: Record) -> None:
-    """Find when and where the head can start, going by time limits, and hold those nodes whole."""
-    found = 0
+    """Find when and where a head can start, going by time limits, and hold those nodes whole from then."""
+    pool.search += 1
+    pool.claimed, start = 0, pool.now
     for index, node in enumerate(s.nodes):
         node.then.gpus, node.then.cpus, node.then.mem = s.free_gpus[index], node.cpus, node.mem
-        node.spare = math.inf
-        found = _claim(node, head, found)
-    pool.reserved_from = pool.now
+        if not pool.reserved:
+            node.reserved_from = math.inf
+        _claim(pool, node, head)
     for place in range(pool.running):
-        if found == head.nodes:
+        if pool.claimed == head.nodes:
             break
         job = s.jobs[s.by_due[place]]
-        pool.reserved_from = job.due
+        start = job.due
         for slot in range(job.slot, job.slot + job.nodes):
             node = s.nodes[s.slots[slot]]
             node.then.gpus += job.each.gpus
             node.then.cpus += job.each.cpus
             node.then.mem += job.each.mem
-            found = _claim(node, head, found)
-    if pool.anywhere:
-        s.nodes[0].spare = s.nodes[0].then.gpus - head.gpus
-    pool.reserved = True
+            _claim(pool, node, head)
+    for node in s.nodes:
+        if node.chosen_in == pool.search and pool.claimed == head.nodes:
+            node.reserved_from = start
+            node.spare = node.then.gpus - head.gpus if pool.anywhere else 0
+    pool.reserved += 1
 
 
 @_compiled
-def _claim(node: Record, head: Record, found: int) -> int:
-    if _holds(node.then.gpus, node.then, head) and found < head.nodes and node.spare > 0:
-        node.spare = 0
-        return found + 1
-    return found
+def _claim(pool: Record, node: Record, head: Record) -> None:
+    unclaimed = node.reserved_from == math.inf and node.chosen_in != pool.search
+    if unclaimed and pool.claimed < head.nodes and _holds(node.then.gpus, node.then, head):
+        node.chosen_in = pool.search
+        pool.claimed += 1
 
 
 # Events
@@ -317,7 +317,7 @@ def _dequeue(s: State, pool: Record, job: Record) -> None:
 def _start(s: State, pool: Record, job: Record) -> None:
     _dequeue(s, pool, job)
     _occupy(s, pool, job, 1.0)
-    if job.overstays and pool.anywhere:
+    if pool.anywhere and _overstays(pool, s.nodes[0], job):
         s.nodes[0].spare -= job.gpus
     job.start = pool.now + pool.latency
     job.due = pool.now + job.limit

@@ -107,6 +107,7 @@ class Cluster:
     max_gpus: Floats | None = None
     policy: Policy = "backfill"
     placement: Placement = "packed"
+    reservations: int = 1  # the waiting jobs that backfill keeps nodes for: one is EASY, Slurm plans for more
     latency_s: float = 0  # from the decision to the start; the GPUs are held meanwhile
 
     def node_size(self, pool: int) -> float:

@@ -10,22 +10,20 @@ from gpukit._replay.model import POLICIES, Cluster, Floats, Ints, Nodes, Spells,
 
 def _record(floats: str = "", ints: str = "", flags: str = "", resources: str = "") -> np.dtype[Any]:
     amounts = [("gpus", "f8"), ("cpus", "f8"), ("mem", "f8")]
-    kinds: list[tuple[str, Any]] = [(resources, amounts), (floats, "f8"), (ints, "i4"), (flags, "?")]
+    kinds: list[tuple[str, Any]] = [(resources, amounts), (floats, "f8"), (ints, "i8"), (flags, "?")]
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
-_JOB = _record(
-    "limit gpus queued run start due", "next previous id nodes slot owner lane", "overstays", "each"
-)
-_NODE = _record("gpus cpus mem spare", "chosen_in", resources="then")
+_JOB = _record("limit gpus queued run start due", "next previous id nodes slot owner lane", resources="each")
+_NODE = _record("gpus cpus mem reserved_from spare", "chosen_in", resources="then")
 _OWNER = _record("jobs gpus max_jobs max_gpus usage charged_at")
 _LANE = _record("gpus shortest", "owner first last length place looked_past")
 _CHANGE = _record("at", "node", resources="by")
 _ENTRY = _record("key", "job")
 _POOL = _record(
-    "now free widest latency reserved_from",
-    "policy running busy_lanes head refused search",
-    "spread anywhere reserved crowded",
+    "now free widest latency gap",
+    "policy running busy_lanes heads reserved claimed refused search",
+    "spread anywhere crowded",
 )
 _PLENTY = 1e12  # stands for unknown CPUs or memory; infinity would not survive subtraction
 
@@ -75,10 +73,11 @@ def _simulate_pool(workload: Workload, rows: Ints, cluster: Cluster, members: In
         owners=owners,
         lanes=np.zeros(lane.max() + 1, _LANE),
         changes=_changes(cluster, members, anywhere),
-        slots=np.zeros(jobs["nodes"].sum(), np.int32),
-        busy_lanes=np.zeros(lane.max() + 1, np.int32),
-        by_due=np.zeros(len(jobs), np.int32),
+        slots=np.zeros(jobs["nodes"].sum(), np.int64),
+        busy_lanes=np.zeros(lane.max() + 1, np.int64),
+        by_due=np.zeros(len(jobs), np.int64),
         endings=np.zeros(len(jobs), _ENTRY),
+        heads=np.zeros(0 if cluster.policy == "firstfit" else cluster.reservations, np.int64),
         turns=np.zeros(lane.max() + 1, _ENTRY),
     )
     engine.run(state, pool)

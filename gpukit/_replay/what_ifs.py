@@ -33,6 +33,10 @@ def use_policy(policy: Policy) -> Change:
     return _configure(policy=policy)
 
 
+def reserve_for(jobs: int) -> Change:
+    return _configure(reservations=jobs)
+
+
 def lift_limits() -> Change:
     return _configure(max_jobs=None, max_gpus=None)
 

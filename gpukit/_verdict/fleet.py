@@ -1,5 +1,6 @@
 """The fleet's verdict, from those of its pools."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -128,8 +129,11 @@ def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
     assumes: list[str] = []
     for pool in ranked:
         if (needed := pool.gpus_needed) and pool.gpus:
-            key = (pool.cluster, None if "pool_walls" in needed.assumes else pool.pool)
-            low, high = lacking.get(key, (0, 0))
+            merged = "pool_walls" in needed.assumes
+            # One pool's spare GPUs do not make up for another's lack.
+            least = -math.inf if ranked[0].enough == "yes" and not merged else 0
+            key = (pool.cluster, None if merged else pool.pool)
+            low, high = lacking.get(key, (least, least))
             lacking[key] = max(low, needed.low - pool.gpus), max(high, needed.high - pool.gpus)
             assumes += needed.assumes
     installed = sum(pool.gpus or 0 for pool in ranked)

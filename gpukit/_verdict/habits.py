@@ -1,11 +1,11 @@
-"""How the scheduler behaved, read off the record: its latency, its placement and the limits it enforced."""
+"""How the scheduler behaved, read off the record: its latency, placement, backfill and limits."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpukit._replay import Nodes
+from gpukit._replay import Cluster, Nodes, Policy, simulate
 from gpukit._replay.model import Floats, Mask, Placement
 from gpukit._site import PoolSettings
 from gpukit._verdict.history import History
@@ -14,6 +14,9 @@ from gpukit._verdict.occupancy import Occupancy, held_by_owner, moments_for
 from gpukit._verdict.queue import Queue
 
 _LONGEST_LATENCY_S = 300
+_RESERVATIONS = (1, 8)
+_JOBS_TO_COMPARE = 50_000
+_LONGEST_WAIT_S = 30 * 86400
 _FEWEST_CASES = 10
 # An undeclared limit must explain this share of the waiting that had room, and be broken by this few starts.
 _EXPLAINED_SHARE = 0.3
@@ -41,7 +44,7 @@ def latency_s(history: History) -> float:
     last_end = np.concatenate([[-np.inf], ends])[np.searchsorted(ends, start_s, side="right")]
     lag = start_s - np.maximum(history.workload.queued_s, last_end)
     lag = lag[lag <= _LONGEST_LATENCY_S]
-    return float(lag[lag <= np.quantile(lag, 0.95)].mean()) if len(lag) else 0.0
+    return float(np.median(lag)) if len(lag) else 0.0
 
 
 def placement(history: History, machines: Machines) -> Placement:
@@ -65,6 +68,23 @@ def placement(history: History, machines: Machines) -> Placement:
     chosen = free[each, node, None]
     fuller, emptier = ((had_room & other).any(axis=1).sum() for other in (free < chosen, free > chosen))
     return "spread" if fuller > max(emptier, _FEWEST_CASES) else "packed"
+
+
+def reservations(history: History, cluster: Cluster, target_s: float) -> int:
+    """Whether backfill kept nodes for one waiting job or for several: whichever gives closer waits."""
+    first = np.argsort(history.workload.queued_s, kind="stable")[:_JOBS_TO_COMPARE]
+    jobs = history.workload.take(np.sort(first))
+
+    def scaled(wait_s: Floats) -> Floats:
+        return np.log1p(np.minimum(wait_s, _LONGEST_WAIT_S) / max(target_s, 1))
+
+    def error(depth: int, policy: Policy) -> float:
+        replayed = simulate(jobs, replace(cluster, policy=policy, reservations=depth)).wait_s
+        return float(np.abs(scaled(replayed) - scaled(history.wait_s[jobs.origin])).sum())
+
+    if cluster.placement == "anywhere":
+        return 1
+    return min(_RESERVATIONS, key=lambda depth: min(error(depth, "backfill"), error(depth, "fairshare")))
 
 
 def host_resources(history: History, machines: Machines) -> Nodes:

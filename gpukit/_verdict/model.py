@@ -71,6 +71,8 @@ def build_model(scope: Scope, cluster: str, pools: tuple[str, ...]) -> Model:
             max_jobs=_by_owner(history, [limit.jobs for limit in limits]),
             max_gpus=_by_owner(history, [limit.gpus for limit in limits]),
         )
+    depth = habits.reservations(history, machines.cluster, scope.site_of(cluster).target.wait_s)
+    machines = with_cluster(machines, reservations=depth)
     return Model(history, machines, tuple(limits), tuple(waiting))
 
 

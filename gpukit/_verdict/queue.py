@@ -32,6 +32,10 @@ class Queue:
     owner_gpus: Floats
 
     @property
+    def possible(self) -> Mask:
+        return self.gpus <= self.installed
+
+    @property
     def fits(self) -> Mask:
         return (self.gpus <= self.free + _SLACK) & self.has_room
 

@@ -31,11 +31,13 @@ def split_waiting(history: History, pool: int, queue: Queue | None, limits: Limi
     if queue is None or not (selected := history.selected[queue.row]).any():
         return Waiting(hours, {})
     causes = {cause: seen & selected for cause, seen in _causes(queue, limits).items()}
+    # However many jobs a limit holds back, each free GPU is at stake only once.
+    served = dict(causes, user_limits=causes["user_limits"] & queue.served_from(queue.free, queue.possible))
     parts = {
         cause: Part(
             share=float(seen.sum() / selected.sum()),
             hours=np.bincount(queue.row[seen], minlength=len(history.asked)).astype(float) * queue.step_h,
-            gpu_hours=float(queue.gpus[seen].sum() * queue.step_h),
+            gpu_hours=float(queue.gpus[served[cause]].sum() * queue.step_h),
         )
         for cause, seen in causes.items()
         if seen.any()
@@ -47,7 +49,8 @@ def split_waiting(history: History, pool: int, queue: Queue | None, limits: Limi
 def _causes(queue: Queue, limits: Limits) -> dict[str, Mask]:
     """Each sighting goes to one cause. The GPUs nearest to hand are tried first."""
     at_limit = limits.hold_back(queue)
-    possible = queue.gpus <= queue.installed
+    possible = queue.possible
+    limited = at_limit & (queue.gpus <= queue.free)
     had_gpus = queue.served_from(queue.free, possible)
     left = queue.free - queue.total(queue.gpus * had_gpus)
 
@@ -59,9 +62,9 @@ def _causes(queue: Queue, limits: Limits) -> dict[str, Mask]:
     could_start = had_gpus & ~at_limit & queue.has_room
     another_blocked = queue.total(possible & ~queue.fits & ~at_limit) > 0
     return {
-        "capacity": possible & ~(had_gpus | if_restored | if_lent),
+        "capacity": possible & ~(had_gpus | limited | if_restored | if_lent),
         "pool_walls": if_lent,
-        "user_limits": had_gpus & at_limit,
+        "user_limits": limited | (had_gpus & at_limit),
         "scheduling": could_start & another_blocked,
         "fragmentation": had_gpus & ~at_limit & ~queue.has_room,
         "availability": if_restored,

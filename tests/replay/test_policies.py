@@ -36,6 +36,12 @@ def test_a_reservation_holds_whole_nodes_but_not_the_others():
     assert starts(jobs, [8, 8]) == [0, 0, 100, 2, 100]
 
 
+def test_deeper_backfill_keeps_nodes_for_the_second_waiting_job_too():
+    jobs = [(0, 100, 8), (0, 200, 4), (1, 500, 8), (2, 10, 8), (3, 900, 4)]
+    assert starts(jobs, [8, 8], reservations=1) == [0, 0, 100, 600, 3]
+    assert starts(jobs, [8, 8], reservations=8) == [0, 0, 100, 200, 210]
+
+
 def test_fair_share_serves_the_lighter_user_first():
     jobs, owners = [(0, 1000, 1), (1, 10, 1), (2, 10, 1)], {"owner": [0, 0, 1]}
     assert starts(jobs, [1], columns=owners, policy="backfill") == [0, 1000, 1010]

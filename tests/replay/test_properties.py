@@ -33,6 +33,7 @@ def worlds(draw):
         max_gpus=draw(st.sampled_from([None, np.full(4, 2.0 * size)])),
         policy=draw(st.sampled_from(POLICIES)),
         placement=draw(st.sampled_from(["packed", "spread", "anywhere"])),
+        reservations=draw(st.sampled_from([1, 8])),
         latency_s=draw(st.sampled_from([0, 0.5])),
     )
     return workload, cluster

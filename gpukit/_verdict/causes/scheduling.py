@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpukit import _words as words
-from gpukit._replay import Policy
+from gpukit._replay import Policy, what_ifs
 from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.forecast import Forecast
-from gpukit._verdict.study import Study, Trial
+from gpukit._verdict.study import Step, Study, Trial
 
 POLICY_NAMES: dict[Policy, str] = {
     "fifo": "first come, first served",
@@ -24,7 +24,10 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         return None
     forecast = inquiry.forecast
     current = next(iter(forecast.trust.policies), None)
-    better = _better_policy(forecast, current) if current else "backfill"
+    easy = (
+        Step("scheduling", what_ifs.reserve_for(1)) if inquiry.study.model.cluster.reservations > 1 else None
+    )
+    better = _better_policy(forecast, current, easy) if current else "backfill"
     if better is None:
         return None
     evidence = [waited(part, "by jobs that had room to start, while another job could not")]
@@ -35,22 +38,26 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         evidence.append(
             f"The median job uses {words.share(used)} of its time limit, which hides gaps to backfill."
         )
-    change = "fair share" if current == "backfill" and better == "fairshare" else POLICY_NAMES[better]
+    change = f"Turn on {'fair share' if current == 'backfill' else POLICY_NAMES[better]}"
+    if better == current:
+        change = "Let backfill keep nodes for the first waiting job only"
     finding = inquiry.finding(
         "scheduling",
         part.gpu_hours,
         summary="Jobs that would fit wait behind one that does not.",
         evidence=evidence,
-        advice=f"Turn on {change}, ask for realistic time limits, and give short jobs a queue of their own.",
+        advice=f"{change}, ask for realistic time limits, and give short jobs a queue of their own.",
         by_job=part.hours,
     )
-    return Suspect(finding, policy=better, direct=current in ("fifo", None))
+    return Suspect(finding, easy, better, direct=current in ("fifo", None))
 
 
-def _better_policy(forecast: Forecast, current: Policy) -> Policy | None:
-    shares = {policy: forecast.fair_share(Trial(current), Trial(policy)) for policy in _REMEDIES}
+def _better_policy(forecast: Forecast, current: Policy, step: Step | None) -> Policy | None:
+    trials = {policy: Trial(policy, (step,) if step else ()) for policy in _REMEDIES}
+    forecast.study.outcomes(trials.values())
+    shares = {policy: forecast.fair_share(Trial(current), trial) for policy, trial in trials.items()}
     best = max(shares, key=shares.__getitem__)
-    return best if best != current and shares[best] > forecast.recorded_share else None
+    return best if shares[best] > forecast.share(Trial(current), Trial(current)) else None
 
 
 def _limit_used(study: Study) -> float | None:

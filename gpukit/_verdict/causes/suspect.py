@@ -16,7 +16,7 @@ CONFIGURATION = ("pool_walls", "user_limits", "scheduling", "fragmentation")
 
 @dataclass(frozen=True)
 class Suspect:
-    """A finding, with its remedy: a step, or another policy."""
+    """A finding, with its remedy: a step, another policy, or both."""
 
     finding: Finding
     step: Step | None = None
@@ -30,9 +30,8 @@ class Suspect:
 
 def remedied(base: Trial, suspects: Iterable[Suspect]) -> Trial:
     for suspect in suspects:
-        base = (
-            base.plus(suspect.step) if suspect.step else base._replace(policy=suspect.policy or base.policy)
-        )
+        base = base._replace(policy=suspect.policy or base.policy)
+        base = base.plus(suspect.step) if suspect.step else base
     return base
 
 
