@@ -67,7 +67,12 @@ def judge(move: Move, speedup: float) -> tuple[str, str]:
         return "new_precision", f"Sparsity is usable: the {move.old.id} gains nothing from a pruned model."
     bandwidth = ratio(move, "bandwidth_gb_s")
     if bandwidth and bandwidth >= _WORTHWHILE and _is_fed_by_bandwidth(move):
-        return "bandwidth_limited", f"Bandwidth-limited: its memory feeds the work {bandwidth:.1f}x as fast."
+        how = (
+            "Bandwidth-limited"
+            if move.bottleneck
+            else "Such work is usually bandwidth-limited, in part at least"
+        )
+        return "bandwidth_limited", f"{how}, and the new memory is {bandwidth:.1f}x as fast."
     return "keep", (
         f"It lifts no limit that more of the same cards would not: keep what you have unless it costs "
         f"less than {speedup:.1f}x as much an hour."

@@ -4,8 +4,8 @@ Every option is sized to meet the target in the replay, and costed as what it ad
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 
 from gpukit import _words as words
-from gpukit._analysis.allocation import allocation
 from gpukit._analysis.window import window
 from gpukit._hardware.answer import Answer, given
 from gpukit._hardware.cost import HOURS_PER_YEAR, OwnedCost, WaitingCost, waiting_cost
@@ -33,7 +32,7 @@ DEFAULT_NEW = "h100-sxm"
 class Option(NamedTuple):
     option: str  # keep, buy, rent, mix, add or upgrade
     action: str
-    on_time_share: float
+    on_time_share: float | None
     upfront: float = 0
     per_year: float = 0  # on top of today's, depreciation included
     low_per_year: float | None = None
@@ -92,9 +91,9 @@ class _Shortage:
     def rent(self) -> list[Option]:
         """Renting all that is lacking; and buying a part, where that beats both renting and buying all."""
         card, period, size = self.pool.card, window(self.pool.scope), self.replay.node_size
-        up = self.replay.gpus * (allocation(self.pool.scope).availability_share or 1)
         peaks = [
-            overflow(self.replay.jobs(gpus), period, up, size) for gpus in (self.needed.low, self.needed.high)
+            overflow(self.replay.jobs(gpus), period, self.replay.gpus, size)
+            for gpus in (self.needed.low, self.needed.high)
         ]
         hourly = 0 if self.prices.of(card).purchase is None else self.owned.per_gpu_hour
         least, most = (
@@ -194,12 +193,21 @@ def choice(
     **work: Any,
 ) -> Choice:
     pool = planned_pool(scope, progress)
+    if growth == 0 and (verdict := pool.verdict(scope, progress)) and verdict.enough == "yes":
+        keep = _keep(verdict.gpus, verdict.on_time_share)
+        return _unspent(keep, f"Nothing needs buying. {' '.join(verdict.headline)}", pool.notes)
     replay = replayed(scope, pool, progress, growth=growth)
     needed, notes = replay.gpus_needed(), [*pool.notes, *replay_notes(replay)]
-    keep = Option("keep", f"Keep the {words.count(replay.gpus, 'GPU')}", replay.on_time_share())
-    if settled := _without_buying(scope, pool, replay, needed, growth):
-        return Choice(**settled, options=_frame([keep]), waiting=None, assumptions=tuple(notes))
-    assert needed
+    keep = _keep(replay.gpus, replay.on_time_share())
+    if needed is None:
+        return replace(
+            _unspent(keep, "No number of GPUs reaches the target. Buying is not the answer.", notes),
+            best=None,
+        )
+    if needed.high <= replay.gpus:
+        return _unspent(
+            keep, f"Nothing needs buying. The target takes {words.count(needed.high, 'GPU')}.", notes
+        )
     shortage = _Shortage(scope, pool, prices, replay, needed, growth, progress, [prices.note, *notes])
     ways: dict[str, Callable[[], list[Option]]] = {"Buying": shortage.buy, "Renting": shortage.rent}
     card = Card.named(prices.cards.gpu(new).id, prices.cards, on_hand=False) if new else None
@@ -228,19 +236,14 @@ def _frame(options: list[Option]) -> pl.DataFrame:
     return pl.DataFrame(options, schema=schema, orient="row")
 
 
-def _without_buying(
-    scope: Scope, pool: Pool, replay: Scenario, needed: GpusNeeded | None, growth: float
-) -> dict[str, Any] | None:
-    """The answer where money is not what is lacking."""
-    verdict = pool.verdict(scope)
-    if growth <= 0 and verdict and verdict.enough == "yes":
-        return {"best": "keep", "summary": f"Nothing needs buying. {' '.join(verdict.headline)}"}
-    if needed is None:
-        return {"best": None, "summary": "No number of GPUs reaches the target, so buying is not the answer."}
-    if needed.high <= replay.gpus:
-        enough = f"{words.number(needed.high)} of the {words.count(replay.gpus, 'GPU')} would meet the target"
-        return {"best": "keep", "summary": f"Nothing needs buying: {enough}."}
-    return None
+def _keep(gpus: float | None, on_time_share: float | None) -> Option:
+    return Option("keep", f"Keep the {words.count(gpus, 'GPU')}" if gpus else "Keep the GPUs", on_time_share)
+
+
+def _unspent(keep: Option, summary: str, notes: Sequence[str]) -> Choice:
+    return Choice(
+        best="keep", options=_frame([keep]), waiting=None, summary=summary, assumptions=tuple(notes)
+    )
 
 
 def _cheaper_first(scope: Scope, pool: Pool, growth: float) -> list[str]:

@@ -25,10 +25,15 @@ class Pool:
     card: Card
     notes: tuple[str, ...] = ()
 
-    def verdict(self, selection: Scope) -> Verdict | None:
+    def verdict(self, selection: Scope, progress: Progress | None = None) -> Verdict | None:
         """This pool's part of the selection's verdict."""
         return next(
-            (v for v in decide(selection).pools if (v.cluster, v.pool) == (self.cluster, self.name)), None
+            (
+                v
+                for v in decide(selection, progress).pools
+                if (v.cluster, v.pool) == (self.cluster, self.name)
+            ),
+            None,
         )
 
 

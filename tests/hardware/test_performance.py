@@ -8,7 +8,8 @@ from gpukit._hardware.catalogue import catalogue
 from gpukit._hardware.speed import FLOPS_PER_BYTE
 
 # MosaicML's published runs of MPT models.
-MPT_30B = dict(
+MPT_30B = {"params": 29975214080, "layers": 48, "heads": 56, "head_dim": 128, "seq_len": 2048}
+MPT_30B |= {"gpus": 8, "gpu": "a100-sxm-80gb"}
     params=29975214080, layers=48, heads=56, head_dim=128, seq_len=2048, gpus=8, gpu="a100-sxm-80gb"
 )
 A100, H100 = "a100-sxm-80gb", "h100-sxm"
