@@ -6,7 +6,7 @@ import polars as pl
 from generator.activity import Activity
 from generator.host_signals import HostSignals
 from generator.logs.text import clock, fixed, join, lines
-from generator.model import Site
+from generator.model import DAY, Site
 
 CPU_HEADER = "avg-cpu:  %user   %nice %system %iowait  %steal   %idle"
 DISK_HEADER = (
@@ -31,18 +31,19 @@ class HostLog:
         row = self.pool.hosts.index(host)
         self.cells = row, activity.up[row]
         self.ticks = activity.ticks[activity.up[row]]
+        self.openings = self.ticks - activity.interval_s
 
     def _banner(self, second: int) -> str:
         day = clock(self.site, np.array([second]), "%Y-%m-%d")[0]
         return f"Linux 5.15.0-119-generic ({self.host}) \t{day} \t_x86_64_\t({self.pool.cores} CPU)\n\n"
 
-    def _by_day(self, reports: pl.Series) -> str:
+    def _by_day(self, header: str, *rows: pl.Series) -> str:
         """These tools print the date in their banner only, so cron starts them afresh every day."""
-        days = pl.DataFrame(
-            {"report": reports, "tick": self.ticks, "day": clock(self.site, self.ticks, "%F")}
-        )
+        opened = clock(self.site, self.openings, "%H:%M:%S")  # a header bears its interval's start
+        reports = join(opened + header, *rows, "", separator="\n")
+        days = pl.DataFrame({"report": reports, "opening": self.openings, "day": self.openings // DAY})
         runs = days.partition_by("day", maintain_order=True)
-        return "".join(self._banner(run["tick"][0]) + lines(run["report"]) for run in runs)
+        return "".join(self._banner(run["opening"][0]) + lines(run["report"]) for run in runs)
 
     def iostat(self) -> str:
         s, at = self.signals, self.cells
@@ -78,14 +79,14 @@ class HostLog:
         pinned, flat_out = s.pinned_cores[at], 100 - system - iowait - steal
         others = np.maximum(0, (user * cores - pinned * flat_out) / (cores - pinned))
         each = [row(str(core), np.where(core < pinned, flat_out, others)) for core in range(cores)]
-        return self._by_day(join(stamp + CORES_HEADER, row("all", user), *each, "", separator="\n"))
+        return self._by_day(CORES_HEADER, row("all", user), *each)
 
     def sar_network(self) -> str:
         stamp, share = clock(self.site, self.ticks, "%H:%M:%S"), self.signals.network_share[self.cells]
         packets = np.rint(share * self.pool.network_gbit_s * 1e9 / 8 / 1024 / PACKET_KIB)
         rates = (" " + fixed(rate, 9) for rate in (packets, packets, *[packets * PACKET_KIB] * 2))
         link = join(stamp, "       ens1f0", *rates, "      0.00" * 3, fixed(100 * share, 10))
-        return self._by_day(join(stamp + NETWORK_HEADER, link, "", separator="\n"))
+        return self._by_day(NETWORK_HEADER, link)
 
 
 def _transfers(requests: np.ndarray, await_ms: np.ndarray) -> tuple[str | pl.Series, ...]:
