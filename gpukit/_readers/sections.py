@@ -45,7 +45,7 @@ def opening_header(log: Log, pattern: str, separator: str = " ") -> str | None:
     if names := log.options.field_names:
         return separator.join(names)
     head = pl.Series(log.head, dtype=pl.String)
-    head = head.str.replace_all(r"\s+", " ").str.strip_chars() if separator == " " else head
+    head = head.str.replace_all(r"[\s,;]+", " ").str.strip_chars() if separator == " " else head
     return next(iter(head.filter(head.str.contains(pattern))), None)
 
 

@@ -19,7 +19,7 @@ _LEADING_STAMP = (
     rf"|[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} \d\d? {_TIME}{_ZONE} \d{{4}}"
     rf"|1\d{{9}}(?:\.\d+)?)\]?(?: ?[:|,-])?(?: |$)"
 )
-_DECORATION = r"(?i)^[-=#*\[ ]*(?:(?:date|time|timestamp) ?: )?|[-=#*\] ]+$"
+_DECORATION = r'(?i)^[-=#*\[" ]*(?:(?:date|time|timestamp) ?: )?|[-=#*\]",;|\t ]+$'
 _LONGEST_DATE_LINE = 80
 _DAY_S = 86_400
 _CLOCK_CHANGE_S = 7200

@@ -172,3 +172,13 @@ def test_amd_smi_with_quoted_lists(read, sample):
         (T0, "0", 93, 48, 702, 74, 150000),
         (T0, "1", 0, 0, None, 40, 283),
     ]
+
+
+def test_dmon_as_csv(read):
+    log = read("#Date, Time, gpu, pwr, sm\n#YYYYMMDD, HH:MM:SS, Idx, W, %\n20260314, 09:00:00, 0, 250, 90\n")
+    assert (log.rows("gpu_samples", "ts gpu power_w util_pct"), log.rejects) == ([(T0, "0", 250, 90)], {})
+
+
+def test_rocm_smi_saved_again_by_a_spreadsheet(read):
+    log = read(f'"{T0}";;\n"GPU use (%)";"Device";"Average Graphics Package Power (W)"\n98;"card0";640,5\n')
+    assert (log.rows("gpu_samples", "ts gpu util_pct power_w"), log.rejects) == ([(T0, "0", 98, 640.5)], {})

@@ -100,3 +100,11 @@ def test_an_unknown_table_says_how_to_map_it(ingest_text):
     ingest_text(f"when,load\n{T0},5\n{T0},6\n")
     assert "--map OURS=THEIRS" in str(ingest_text.receipt)
     assert "when, load" in str(ingest_text.receipt)
+
+
+def test_a_spreadsheets_day_numbers_are_pointed_out(read):
+    assert "day numbers" in read("ts,allocated_gpus\n46095.375,8\n").said
+
+
+def test_dates_as_nvidia_smi_writes_them_do_not_make_a_table_its_output(read):
+    assert read("ts,gpu,util_pct\n2026/03/14 09:00:00,0,5\n2026/03/14 09:01:00,0,6\n").format == "gpu-table"

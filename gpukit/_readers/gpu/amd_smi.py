@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.gpu.looped import device_tables, with_times
+from gpukit._readers.gpu.looped import device_tables, has_columns, with_times
 from gpukit._readers.log import Log
 
-_HEADER = r'(?i)^(?:"?timestamp"? *[,;|\t] *)?"?gpu"? *[,;|\t]'
 _MEASURES = {
     "util_pct": ("gfx_activity", "gfx_usage", "gfx"),
     "mem_io_pct": ("umc_activity", "mem_usage"),
@@ -21,11 +20,11 @@ _MEASURES = {
 
 
 def detect(log: Log) -> bool:
-    return log.has(r'\bgpu"? *[,;|\t].*\b(umc_activity|socket_power|used_vram|hotspot_temperature)\b')
+    return has_columns(log, "gpu", "umc_activity", "socket_power", "used_vram", "hotspot_temperature")
 
 
 def read(log: Log) -> Iterator[Rows]:
-    for cells in device_tables(log, _HEADER, "gpu", "amd-smi"):
+    for cells in device_tables(log, "gpu", "amd-smi"):
         measures = {ours: pl.coalesce(map(cells.number, names)) for ours, names in _MEASURES.items()}
         yield Rows(
             "gpu_samples", with_times(cells, cells.rows["gpu"]).with_columns(cells.rows["gpu"], **measures)

@@ -80,8 +80,8 @@ def rows_of(log: Log, points: pl.DataFrame) -> Iterator[Rows]:
     samples = _with_slices(in_our_units(log, samples.sort("moment", "line")))
     yield Rows("gpu_samples", samples.drop("moment", "instance", "xid"))
     yield Rows("gpu_events", xid_events(log, samples))
-    jobs = points.drop_nulls("job_id").group_by(*device, "job_id")
-    jobs = jobs.agg(pl.col("line", "ts").min(), pl.col("pod_uid").max()).sort("moment", "line")
+    labelled = points.drop_nulls("job_id").group_by(*device, "job_id")
+    jobs = labelled.agg(pl.col("line", "ts").min(), pl.col("pod_uid").max()).sort("moment", "line")
     yield Rows("gpu_processes", jobs.with_columns(_device_name()).drop("moment", "instance"))
 
 

@@ -1,6 +1,8 @@
 """What the GPU tools share when run in a loop: the driver's complaints, and tables that recur."""
 
+import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 import polars as pl
 
@@ -29,6 +31,11 @@ def driver_errors(log: Log, lines: pl.DataFrame) -> tuple[pl.DataFrame, list[Row
     return lines.filter(~complains), [Rows("gpu_events", events)] if len(events) else []
 
 
+def header_with(name: str) -> str:
+    """The pattern of a CSV line in which one cell is this name."""
+    return rf'(?i)(?:^|[,;|\t])[ "]*{name}[ "]*(?:[,;|\t]|$)'
+
+
 def csv_sections(log: Log, lines: pl.DataFrame, header: str) -> Iterator[tuple[list[str], str, pl.DataFrame]]:
     """The names, separator and lines of each CSV whose header matches a pattern."""
     fields = log.options.field_names
@@ -37,7 +44,13 @@ def csv_sections(log: Log, lines: pl.DataFrame, header: str) -> Iterator[tuple[l
     for text, rows in sections(log, lines, TEXT.str.contains(header), opening_header(log, header, usual)):
         separator = max(SEPARATORS, key=text.count)
         log.decimal_comma = uses_decimal_comma(log, separator)
-        yield [name.lower() for name in cells_of(text, separator)], separator, rows
+        yield [_plain(name) for name in cells_of(text, separator)], separator, rows
+
+
+def _plain(name: str) -> str:
+    """`GPU use (%)` is `gpu_use`, and `Temperature (Sensor edge) (C)` is `temperature_sensor_edge`."""
+    bare = re.sub(r"\[.*?\]|\(\S{1,3}\)", "", normalize("NFKC", name).lower())
+    return "_".join(re.findall(r"[^\W_]+", bare))
 
 
 def csv_cells(log: Log, rows: pl.DataFrame, names: list[str], separator: str) -> Cells:
@@ -58,10 +71,19 @@ def with_times(cells: Cells, keys: pl.Series) -> pl.DataFrame:
     return cells.rows.select("line", sample_times(cells.log, cells.rows, keys))
 
 
-def device_tables(log: Log, header: str, device: str, tool: str) -> Iterator[Cells]:
+def has_columns(log: Log, key: str, *telling: str) -> bool:
+    """Whether a header, or `--fields`, has the `key` column and one that no other tool prints."""
+    headers = [re.split(r"[,;|\t]", text) for text in log.head[:50] if re.search(header_with(key), text)]
+    names = {_plain(name) for header in [*headers, log.options.field_names or []] for name in header}
+    return key in names and not names.isdisjoint(telling)
+
+
+def device_tables(log: Log, device: str, tool: str) -> Iterator[Cells]:
     """The CSV of a tool whose `device` column holds a number or a name that ends in one."""
     for lines in dated_lines(log, aligned=False):
-        for names, separator, rows in csv_sections(log, lines, header):
+        for names, separator, rows in csv_sections(log, lines, header_with(device)):
             cells = csv_cells(log, rows, names, separator)
-            rows = cells.rows.with_columns(gpu=cells.text(device).str.extract(r"^[A-Za-z]*(\d+)$"))
+            rows = cells.rows.with_columns(
+                gpu=cells.text(device).str.extract(r"^[A-Za-z]*([0-9]+)(?:[.,]0+)?$")
+            )
             yield Cells(log, keep(log, rows, pl.col("gpu").is_not_null(), not_a_row(tool)), names)

@@ -1,39 +1,39 @@
 """AMD's `rocm-smi --csv`."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import polars as pl
 
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.gpu.looped import device_tables, with_times
+from gpukit._readers.gpu.looped import device_tables, has_columns, with_times
 from gpukit._readers.log import Log
 from gpukit._readers.numbers import text_or_null
 
-_HEADER = r'(?i)^(?:"?timestamp"? *[,;|\t] *)?"?device"? *[,;|\t]'
 _MIB = 1 << 20
 # `GFX Activity` is a counter, and no share of time.
 _MEASURES = {
-    "util_pct": ("gpu use (%)",),
-    "mem_io_pct": ("gpu memory read/write activity (%)",),
-    "power_w": ("average graphics package power (w)", "current socket graphics package power (w)"),
-    "power_limit_w": ("max graphics package power (w)",),
-    "temp_c": ("temperature (sensor edge) (c)", "temperature (sensor junction) (c)"),
+    "util_pct": ("gpu_use",),
+    "mem_io_pct": ("gpu_memory_read_write_activity",),
+    "power_w": ("average_graphics_package_power", "current_socket_graphics_package_power"),
+    "power_limit_w": ("max_graphics_package_power",),
+    "temp_c": ("temperature_sensor_edge", "temperature_sensor_junction"),
 }
 
 
 def detect(log: Log) -> bool:
-    return log.has(r'\bdevice"? *[,;|\t].*(GPU use \(%\)|VRAM Total|Package Power \(W\)|\(Sensor \w+\))')
+    return has_columns(log, "device", "vram_total_memory", *chain(*_MEASURES.values()))
 
 
 def read(log: Log) -> Iterator[Rows]:
-    for cells in device_tables(log, _HEADER, "device", "rocm-smi"):
+    for cells in device_tables(log, "device", "rocm-smi"):
         rows = with_times(cells, cells.rows["gpu"]).with_columns(
             gpu=cells.rows["gpu"],
-            gpu_model=cells.text("card series", "device name"),
-            gpu_uuid=cells.text("unique id"),
-            mem_used_mib=cells.number("vram total used memory (b)") / _MIB,
-            mem_total_mib=cells.number("vram total memory (b)") / _MIB,
-            sm_clock_mhz=log.numbers(cells.text("sclk clock speed:").str.strip_chars("()")),
+            gpu_model=cells.text("card_series", "device_name"),
+            gpu_uuid=cells.text("unique_id"),
+            mem_used_mib=cells.number("vram_total_used_memory") / _MIB,
+            mem_total_mib=cells.number("vram_total_memory") / _MIB,
+            sm_clock_mhz=log.numbers(cells.text("sclk_clock_speed").str.strip_chars("()")),
             **{ours: pl.coalesce(map(cells.number, names)) for ours, names in _MEASURES.items()},
         )
         yield Rows(

@@ -1,45 +1,46 @@
 """`nvidia-smi --query-compute-apps`: a row per process."""
 
-import re
 from collections.abc import Iterator
 
 import polars as pl
 
-from gpukit._readers.delimited import simplify
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.gpu.looped import csv_cells, csv_sections, driver_errors, with_times
+from gpukit._readers.gpu.looped import (
+    csv_cells,
+    csv_sections,
+    driver_errors,
+    has_columns,
+    header_with,
+    with_times,
+)
 from gpukit._readers.log import Log
 from gpukit._readers.numbers import text_or_null
 from gpukit._readers.sections import TEXT, Cells, keep, not_a_row
 from gpukit._readers.ticks import dated_lines
 
-_HEADER = r'(?i)(?:^|[,;|\t]) *"?pid"? *(?:[,;|\t]|$)'
-_OTHER_FIELDS = {"processname", "name", "usedgpumemory", "usedmemory", "gpuuuid", "gpubusid", "gpuname"}
+_NAMES = ("process_name", "name")
+_SIZES = ("used_gpu_memory", "used_memory")
+_DEVICES = ("gpu_uuid", "gpu_bus_id")
 
 
 def detect(log: Log) -> bool:
-    headers = [re.split(r"[,;|\t]", text) for text in log.head[:50] if re.search(_HEADER, text)]
-    return any(
-        "pid" in (names := set(map(simplify, header))) and len(names & _OTHER_FIELDS - {"name"}) > 0
-        for header in [*headers, log.options.field_names or []]
-    )
+    return has_columns(log, "pid", "process_name", "gpu_name", *_SIZES, *_DEVICES)
 
 
 def read(log: Log) -> Iterator[Rows]:
     for lines in dated_lines(log, aligned=False):
         lines, events = driver_errors(log, lines.filter(~TEXT.str.starts_with("No running processes")))
         yield from events
-        for header, separator, rows in csv_sections(log, lines, _HEADER):
-            names = [simplify(name) for name in header]
+        for names, separator, rows in csv_sections(log, lines, header_with("pid")):
             cells = csv_cells(log, _with_names_quoted(rows, names, separator), names, separator)
-            rows = cells.rows.with_columns(pid=cells.text("pid").cast(pl.Int64, strict=False))
+            rows = cells.rows.with_columns(pid=cells.number("pid").cast(pl.Int64, strict=False))
             rows = keep(log, rows, pl.col("pid").is_not_null(), not_a_row("nvidia-smi"))
             yield Rows("gpu_processes", _processes(Cells(log, rows, names)))
 
 
 def _with_names_quoted(rows: pl.DataFrame, names: list[str], separator: str) -> pl.DataFrame:
     """Nothing is quoted, so a comma in a program's path makes a row too wide. The surplus is the path's."""
-    place = next((place for place, name in enumerate(names) if name in ("processname", "name")), None)
+    place = next((place for place, name in enumerate(names) if name in _NAMES), None)
     if place is None or separator != ",":
         return rows
     # A row that was glued to the next is too wide as well, but holds a second size or UUID.
@@ -49,13 +50,13 @@ def _with_names_quoted(rows: pl.DataFrame, names: list[str], separator: str) -> 
 
 
 def _processes(cells: Cells) -> pl.DataFrame:
-    device = cells.text("gpuuuid", "gpubusid")
+    device = cells.text(*_DEVICES)
     rows = with_times(cells, device.fill_null("") + " " + cells.text("pid")).with_columns(
         pid=cells.rows["pid"],
         gpu=device,
-        gpu_uuid=cells.text("gpuuuid"),
-        command=cells.text("processname", "name"),
-        mem_used_mib=cells.number("usedgpumemory", "usedmemory"),
+        gpu_uuid=cells.text("gpu_uuid"),
+        command=cells.text(*_NAMES),
+        mem_used_mib=cells.number(*_SIZES),
     )
     return rows.with_columns(
         text_or_null(pl.col(name)).alias(name) for name in ("gpu", "gpu_uuid", "command")

@@ -13,7 +13,7 @@ from gpukit._readers.ticks import dated_lines, day_times, own_times, seconds_int
 
 _HEADER = r"(?i)^# ?(?:date )?(?:time )?gpu "
 _UNITS = r"(?i)^# ?(?:yyyymmdd |hh:mm:ss |idx )"
-_START = r"^\W*(\S+ ){0,6}#\s*(date\s+)?(time\s+)?gpu\s+"
+_START = r"#[\s,;]*(date[\s,;]+)?(time[\s,;]+)?gpu[\s,;]+"
 _DEVICE_MEASURES = {
     "util_pct": ("sm",),  # utilization.gpu, and not DCGM's SM activity
     "mem_io_pct": ("mem",),
@@ -35,7 +35,10 @@ _POWER_CAP_BIT, _THERMAL_BIT = 0x4, 0x20
 
 
 def _read(log: Log, tool: str, rows_of: Callable[[Cells], Rows]) -> Iterator[Rows]:
+    separated = log.has(r"#.*gpu ?[,;]")  # by --format csv, or by a spreadsheet
     for lines in dated_lines(log):
+        if separated:
+            lines = lines.with_columns(TEXT.str.replace_all(r"[ ,;]+", " ").str.strip_chars())
         lines, events = driver_errors(log, lines.filter(~TEXT.str.contains(_UNITS)))
         yield from events
         for header, rows in sections(log, lines, TEXT.str.contains(_HEADER), opening_header(log, _HEADER)):

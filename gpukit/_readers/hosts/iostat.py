@@ -33,11 +33,11 @@ def detect(log: Log) -> bool:
 
 
 def read(log: Log) -> Iterator[Rows]:
-    fields = log.options.field_names
+    fields = " ".join(log.options.field_names or []) or None
     for lines in _stamped_lines(log):
         lines = _with_reports(log, with_banner(log, _unwrapped(log, lines)))
         parts = []
-        for header, rows in sections(log, lines, pl.col("kind").is_not_null(), fields and " ".join(fields)):
+        for header, rows in sections(log, lines, pl.col("kind").is_not_null(), fields):
             names = names_in(header)
             rows = keep(log, rows, TEXT.str.contains(_NUMBERS), not_a_row("iostat"))
             if names[0] == "avg-cpu":

@@ -53,7 +53,7 @@ def _with_times(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         if name not in rows.columns:
             rows = rows.with_columns(pl.lit(None, UTC_TIME).alias(name))
             continue
-        written = as_time(rows[name])
+        written = as_time(log, rows[name])
         if earlier is not None:
             # Traces write 0 or -1 for what never happened.
             unset = written.cast(pl.String).str.contains(r"^(0|-1)(\.0+)?$") & (earlier.cast(pl.Int64) > 0)

@@ -18,6 +18,7 @@ from gpukit._readers.units import MIB, MILLISECONDS, SECONDS, in_units
 
 # Slurm's D-HH:MM:SS, and "3 days 04:05:06" as pandas and PostgreSQL write it.
 _DURATION = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?:(?P<h>\d+):)?(?P<m>\d+):(?P<s>\d\d(?:\.\d+)?)$"
+_DAY_NUMBER = r"^[45]\d{4}(?:[.,]\d+)?$"
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,14 @@ def _as_seconds(log: Log, cells: pl.Series) -> pl.Series:
     return in_units(log, cells.set(no_number, None), SECONDS).fill_null(clocked).alias(cells.name)
 
 
-def as_time(cells: pl.Series) -> pl.Series:
+def as_time(log: Log, cells: pl.Series) -> pl.Series:
     """In a type that `Log.times` takes."""
+    written = cells.head(1000).drop_nulls()
+    if cells.dtype == pl.String and len(written) and written.str.contains(_DAY_NUMBER).all():
+        log.warn(
+            f"{cells.name} looks like a spreadsheet's day numbers, but was read as seconds since 1970. "
+            "Format the column as dates and save it again"
+        )
     timelike = cells.dtype.is_numeric() or cells.dtype == pl.Datetime or cells.dtype == pl.Date
     return cells if timelike else as_text(cells)
 
@@ -165,4 +172,4 @@ def timed(log: Log, rows: pl.DataFrame, *series: str) -> pl.DataFrame:
         return rows
     keys = [pl.col(name).fill_null("") for name in series if name in rows.columns]
     by = column(rows, pl.concat_str(keys, separator=" ")) if keys else None
-    return own_times(log, rows, as_time(rows["ts"]), by)
+    return own_times(log, rows, as_time(log, rows["ts"]), by)
