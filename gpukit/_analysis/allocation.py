@@ -6,8 +6,8 @@ from datetime import datetime
 import polars as pl
 
 from gpukit import _words as words
-from gpukit._analysis.spans import spans_sql, steps_sql
-from gpukit._analysis.window import no_history
+from gpukit._analysis.spans import spans_sql
+from gpukit._analysis.window import covered_sql, no_history
 from gpukit._scope import Result, Scope
 
 # Clocks differ by seconds between one job's end and the next one's start. Less than this is no finding.
@@ -105,24 +105,40 @@ def weighted_mean(value: str, weight: str) -> pl.Expr:
 
 
 def over_capacity(scope: Scope) -> Result:
-    """Pools whose jobs held more GPUs than were installed: for what share of the time, and by how much."""
-    return scope.query(f"""{steps_sql(scope, ("allocated",), by_pool=True)}
-select cluster, pool,
-    sum(seconds) filter (allocated > installed) / sum(seconds) as over_share,
-    max(allocated - installed) as peak_excess_gpus,
-    sum(greatest(allocated - installed, 0) * seconds) / nullif(sum(installed * seconds), 0) as excess_share
-from steps group by all having over_share > {_OVER_CAPACITY_SHARE} order by over_share desc, cluster, pool""")
+    """Pools whose jobs, anyone's, held more GPUs than were installed: for what share of the time, by how much."""
+    whole = scope.narrow(user=None, host=None, gpu_model=None)
+    return scope.query(f"""{spans_sql(whole, ())},
+totals as (
+    select cluster, pool, sum(on_record * (t1 - t0)) as covered_s, sum(installed * (t1 - t0)) as installed_s
+    from spans group by all
+),
+overdrawn as (
+    select cluster, pool, excess_gpus,
+        (epoch_us(least(o.until, c.until)) - epoch_us(greatest(o.since, c.since))) / 1e6 as seconds
+    from _overdrafts o join covered c using (cluster, pool) where o.since < c.until and o.until > c.since
+)
+select cluster, pool, sum(seconds) / covered_s as over_share, max(excess_gpus) as peak_excess_gpus,
+    sum(excess_gpus * seconds) / nullif(installed_s, 0) as excess_share
+from overdrawn join totals using (cluster, pool) group by cluster, pool, covered_s, installed_s
+having over_share > {_OVER_CAPACITY_SHARE} order by over_share desc, cluster, pool""")
+
+
+def fleet_size(scope: Scope) -> float | None:
+    """The GPUs installed at the end of the selection, without going through its jobs."""
+    return scope.frame(f"""{spans_sql(scope, ())}
+select sum(gpus) from (select arg_max(installed, t1) as gpus from spans group by cluster, pool)""").item()
 
 
 def capacity_warnings(scope: Scope) -> list[str]:
     """What a reader must know before trusting an allocated share."""
-    pools = pool_hours(scope).data
     warnings = [
         f"Jobs in pool {pool} held more GPUs than its stated capacity {words.share(over, 1)} of the time, by up "
         f"to {words.number(peak)}. Check [[capacity]] in gpukit.toml, and whether jobs share GPUs."
         for _, pool, over, peak, _ in over_capacity(scope).data.iter_rows()
     ]
-    if inferred := pools.filter(capacity_basis="inferred")["pool"].to_list():
+    inferred = scope.frame(f"""select distinct pool from capacity join ({covered_sql(scope)}) c using (cluster, pool)
+where capacity.basis = 'inferred' and coalesce(capacity.until > c.since, true) order by pool""")["pool"]
+    if len(inferred):
         warnings.append(
             f"The size of {words.listing(inferred)} is inferred from what jobs held, so GPUs that were never "
             "used are missing. Declare it under [[capacity]] in gpukit.toml."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpukit._analysis.sampled import hour_or_day, no_samples, rollup_sql
+from gpukit._analysis.sampled import devices_sql, hour_or_day, hours_sql, no_samples
 from gpukit._errors import UsageError, suggest
 from gpukit._scope import Result, Scope
 from gpukit._site.thresholds import Band, Thresholds
@@ -52,7 +52,7 @@ from totals order by gpu_hours desc nulls last, cluster, pool""")
 def busy(scope: Scope) -> Result:
     """One row: the busy share of all the sampled time, and how many GPUs were sampled."""
     result = scope.query(f"""select {_MEAN} as busy_pct, count(distinct (cluster, host, split_part(gpu, '/', 1))) as gpus
-from ({rollup_sql(scope, "_gpu_slices")}) where busy_pct is not null""")
+from ({devices_sql(scope)}) where busy_pct is not null""")
     if not result.data["gpus"].item():
         raise no_samples(scope)
     return result
@@ -60,7 +60,7 @@ from ({rollup_sql(scope, "_gpu_slices")}) where busy_pct is not null""")
 
 def busy_over_time(scope: Scope) -> tuple[str, Result]:
     """Each pool's busy share by hour or by day, whichever suits, with the range of the hourly means."""
-    step = hour_or_day(scope, "hour", f"({rollup_sql(scope, '_gpu_slices')})")
+    step = hour_or_day(scope, "hour", f"({hours_sql(scope)})")
     return step, scope.query(f"""{_hourly_sql(scope, None, None)}
 select cluster, pool, date_trunc('{step}', hour) as ts, sum(hourly_pct * gpu_hours) / sum(gpu_hours) as busy_pct,
     min(hourly_pct) as lowest_pct, max(hourly_pct) as highest_pct
@@ -76,8 +76,8 @@ def _hourly_sql(scope: Scope, workload: str | None, edges: Mapping[str, Band] | 
     )
     return f"""with means as (
     select cluster, pool, hour, nullif(sum(sampled_s * gpu_share), 0) / 3600 as gpu_hours, sum(samples) as samples,
-        {_MEAN} as hourly_pct
-    from ({rollup_sql(scope, "_gpu_slices")}) where busy_pct is not null group by cluster, pool, hour
+        round({_MEAN}, 4) as hourly_pct
+    from ({hours_sql(scope)}) where busy_pct is not null group by cluster, pool, hour
 ),
 judged as (
     select * exclude (workload), coalesce({literal(workload)}, workload) is null as assumed,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gpukit._analysis.spans import changes_sql, steps_sql
+from gpukit._analysis.spans import changes_sql, levels_sql
 from gpukit._analysis.window import Window, no_history, window
 from gpukit._errors import UsageError, suggest
 from gpukit._scope import Result, Scope
@@ -24,7 +24,7 @@ _QUEUES = {"pending": "pending_gpus", "pending_jobs": "pending_jobs"}
 
 @dataclass(frozen=True)
 class Cover:
-    """A fleet against the GPUs wanted, to the nearest percent of the time."""
+    """A fleet against the GPUs wanted."""
 
     time_share: float  # in which it is large enough
     used_share: float  # by the work that fits in it
@@ -88,31 +88,35 @@ from means group by all order by all""")
     return result
 
 
-def load_duration(scope: Scope, *, by_pool: bool = False, curves: tuple[str, ...] = tuple(_CURVES)) -> Result:
+def load_duration(
+    scope: Scope, *, by_pool: bool = False, curves: tuple[str, ...] = tuple(_CURVES), points: int = 100
+) -> Result:
     """The GPUs that each curve reached for each `time_share`: 0 gives the peak, 0.05 the 95th percentile.
 
     `allocated` were held, `demand` held or waited for, and `wanted` held had each job started at once.
     """
     keys = "cluster, pool, " if by_pool else ""
     measures = tuple(dict.fromkeys(name for curve in curves for name in _CURVES[curve][1]))
-    levels = "\n    union all\n    ".join(
+    times = "\n    union all\n    ".join(
         f"select {keys}'{curve}' as curve, {_CURVES[curve][0]} as gpus, sum(seconds) as seconds "
-        "from steps where gpus is not null group by all"
+        "from levels group by all"
         for curve in curves
     )
-    partition = f"partition by {keys}curve"
-    result = scope.query(f"""{steps_sql(scope, measures, by_pool=by_pool)},
-levels as (
-    {levels}
+    result = scope.query(f"""{levels_sql(scope, measures, by_pool=by_pool)},
+times as (
+    {times}
 ),
 ranked as (
-    select *, sum(seconds) over ({partition} order by gpus desc) / sum(seconds) over ({partition}) as reached
-    from levels
+    select *, 1 - sum(seconds) over (partition by {keys}curve order by gpus desc)
+        / sum(seconds) over (partition by {keys}curve) as below
+    from times
+),
+shares as (
+    select *, point / {points} as time_share, greatest(1 - time_share - 1e-12, 1e-12) as below
+    from (select distinct {keys}curve from times), range({points + 1}) points(point)
 )
-select {keys}percent / 100 as time_share,
-    {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
-from ranked, range(101) shares(percent)
-where reached > least(percent / 100 + 1e-12, 1 - 1e-12)
+select {keys}time_share, {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
+from shares asof join ranked using ({keys}curve, below)
 group by all order by all""")
     if result.data.is_empty():
         raise no_history(scope)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gpukit._analysis.allocation import pool_hours
 from gpukit._hardware.catalogue import catalogue
 from gpukit._hardware.speed import equivalents
 from gpukit._scope import Scope
@@ -16,21 +15,21 @@ class Equivalents:
 
     reference: str | None
     pools: pl.DataFrame
-    sql: str
 
     @property
     def allocated_hours(self) -> float:
         return float(self.pools["allocated_equivalent_hours"].sum())
 
 
-def equivalent_hours(scope: Scope, reference: str | None = None) -> Equivalents:
-    """A card is worth the site's own factor, else its estimated training speed over the reference's.
+def equivalent_hours(scope: Scope, pools: pl.DataFrame, reference: str | None = None) -> Equivalents:
+    """`pools`, from `pool_hours`, in reference GPUs.
+
+    A card is worth the site's own factor, else its estimated training speed over the reference's.
 
     The reference is the one given, else the site's, else the known model with most installed GPU-hours. A pool of
     several models is worth the mean of its hosts.
     """
     known = catalogue(scope.site.catalogue)
-    pools, sql = pool_hours(scope)
     hosts = scope.frame(
         f"select cluster, pool, gpu_model, sum(gpus) as cards from _gpu_hosts where {scope.where('_gpu_hosts')} "
         "and gpu_model is not null and gpus > 0 group by all"
@@ -71,4 +70,4 @@ def equivalent_hours(scope: Scope, reference: str | None = None) -> Equivalents:
         *hours,
         (pl.col(*hours) * pl.col("factor")).name.replace("_gpu_", "_equivalent_", literal=True),
     )
-    return Equivalents(unit, table, sql)
+    return Equivalents(unit, table)

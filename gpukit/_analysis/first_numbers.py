@@ -29,12 +29,15 @@ class CommunicationShare:
 def read_share(scope: Scope) -> ReadShare:
     ceiling = scope.site.thresholds.storage_read_mib_s
     share, host, busiest = scope.frame(f"""with ceilings as (
-    select cluster, host, coalesce({literal(ceiling)} * 1024, max(peak_read_kib_s)) as ceiling from _disk_slices group by all
+    select cluster, short_name, coalesce({literal(ceiling)} * 1024, max(peak_read_kib_s)) as ceiling
+    from _disk_slices
+    where (cluster, short_name) in (select cluster, short_name from hosts where {scope.where("hosts")})
+    group by all
 ),
 used as (
-    select host, sum(read_kib_s * sampled_s) as read, sum(ceiling * sampled_s) as possible
-    from ({rollup_sql(scope, "_disk_slices")}) join ceilings using (cluster, host)
-    where read_kib_s is not null group by cluster, host having possible > 0
+    select short_name as host, sum(read_kib_s * sampled_s) as read, sum(ceiling * sampled_s) as possible
+    from ({rollup_sql(scope, "_disk_slices")}) join ceilings using (cluster, short_name)
+    where read_kib_s is not null group by cluster, short_name having possible > 0
 )
 select sum(read) / sum(possible), arg_max(host, read / possible), max(read / possible) from used""").row(0)
     if share is None:

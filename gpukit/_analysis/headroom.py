@@ -7,9 +7,11 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._analysis.allocation import HAS_OUTAGE_LOG, known_sum, weighted_mean
 from gpukit._analysis.spans import spans_sql
-from gpukit._analysis.window import covered_sql, no_history
+from gpukit._analysis.window import covered_sql, no_history, queued_pools
 from gpukit._errors import MissingDataError, UsageError
 from gpukit._scope import Result, Scope
+
+_SUMS = ("on_record", "installed", "down", "allocated", "running_jobs")
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,14 @@ class Headroom:
     usual_gpu_days: float | None  # the headroom if demand were mean duration x job count
     spare_gpus: float | None  # `spare_gpu_days` as GPUs installed throughout
     pools: pl.DataFrame
+    weeks: pl.DataFrame
+    data: pl.DataFrame
     sql: str
 
     @property
     def reading(self) -> str:
+        if self.high_gpu_days < 0 and not self.measured and self.backlog_gpu_days is None:
+            return "Jobs held more than the assumed availability allows, so there is no room to speak of."
         if self.high_gpu_days < 0:
             return "Demand exceeds supply: too few GPUs if that lasts, unless the work is wasteful."
         if self.low_gpu_days < 0:
@@ -44,73 +50,72 @@ class Headroom:
 
 
 def gpu_days(
-    scope: Scope,
-    by: str | None = None,
-    *,
-    availability: float | None = None,
-    growth: float = 0,
-    margin: float = 0,
+    scope: Scope, *, availability: float | None = None, growth: float = 0, margin: float = 0
 ) -> Result:
-    """Supply and demand for each pool of known size, and for each `period` if `by` is a unit such as "week".
+    """Supply and demand for each pool of known size: in each `week`, and where that is NULL, in all.
 
-    Backlog is the work still waiting at the end. Abandoned jobs are those given up after the target wait. A job
-    that never ran is taken to last as long as its owner's jobs do on average, within its time limit.
+    Backlog is the work still waiting at the end, so it weighs on every week that it outlasts. Abandoned jobs
+    are those given up after the target wait. A job that never ran is taken to last as long as its owner's
+    jobs do on average, within its time limit.
     """
     _check(availability, growth, margin)
     low, high = scope.site.thresholds.availability_share if availability is None else (availability,) * 2
-    measured = (
-        f"case when {availability is None} and {HAS_OUTAGE_LOG} then 1 - least(down / installed, 1) end"
-    )
-    result = scope.query(f"""{spans_sql(scope, ("allocated",), by)},
-totals as (
-    select cluster, pool, period, sum(on_record * (t1 - t0)) / 86400 as days, max(t1) as last_s, min(t0) as first_s,
-        sum(installed * (t1 - t0)) / 86400 as installed, coalesce(sum(down * (t1 - t0)), 0) / 86400 as down,
-        sum(allocated * (t1 - t0)) / 86400 as served
+    result = scope.query(f"""{spans_sql(scope, ("allocated", "running_jobs"), "week")},
+weeks as (
+    select cluster, pool, period, min(t0) as first_s, max(t1) as last_s,
+        {", ".join(f"sum({name} * (t1 - t0)) / 86400 as {name}" for name in _SUMS)}
     from spans group by all
 ),
-runs as (select *, (epoch_us(held_until) - epoch_us(started_at)) / 1e6 as run_s from work),
+totals as (
+    select cluster, pool, coalesce(period, 'epoch') as period, min(first_s) as first_s, max(last_s) as last_s,
+        {", ".join(f"sum({name}) as {name}" for name in _SUMS)}
+    from weeks group by grouping sets ((cluster, pool, weeks.period), (cluster, pool))
+),
+runs as not materialized (select *, (epoch_us(held_until) - epoch_us(started_at)) / 1e6 as run_s from work),
+owners as (
+    select cluster, pool, user_name, avg(run_s) as owner_s,
+        sum(sum(run_s)) over in_pool / nullif(sum(count(run_s)) over in_pool, 0) as pool_s
+    from runs group by cluster, pool, user_name window in_pool as (partition by cluster, pool)
+),
 unserved as (
-    select cluster, pool, gpus * coalesce(run_s, least(coalesce(owner_s, pool_s), time_limit_s)) / 86400 as work,
-        epoch_us(queued_at) / 1e6 as queued_s, epoch_us(waited_until) / 1e6 as left_s,
-        started_at is null and state = 'pending' as waiting,
-        started_at is null and state <> 'pending' as given_up
-    from runs
-    left join (select cluster, pool, user_name, avg(run_s) as owner_s from runs group by all)
-        using (cluster, pool, user_name)
-    left join (select cluster, pool, avg(run_s) as pool_s from runs group by all) using (cluster, pool)
-    join clusters using (cluster)
-    where waited_until > queued_at and (not given_up or censored_wait_s > target_wait_s)
+    select cluster, pool, gpus * run_s / 86400 as work, false as given_up,
+        epoch_us(queued_at) / 1e6 as queued_s, epoch_us(started_at) / 1e6 as left_s
+    from runs where started_at > queued_at
+    union all
+    select r.cluster, r.pool, gpus * least(coalesce(owner_s, pool_s), time_limit_s) / 86400,
+        state is distinct from 'pending', epoch_us(queued_at) / 1e6, 'infinity'::double
+    from runs r join clusters using (cluster)
+    join owners o on (o.cluster, o.pool, o.user_name) is not distinct from (r.cluster, r.pool, r.user_name)
+    where started_at is null and (state = 'pending' or censored_wait_s > target_wait_s)
 ),
 unmet as (
-    select cluster, pool, period,
-        sum(work) filter (not given_up and (waiting or left_s >= last_s)) as backlog,
+    select cluster, pool, period, sum(work) filter (not given_up) as backlog,
         sum(work) filter (given_up and queued_s >= first_s) as abandoned
-    from totals join unserved using (cluster, pool)
-    where queued_s < last_s and (waiting or left_s >= first_s) group by all
+    from unserved join totals using (cluster, pool) where queued_s < last_s and left_s >= last_s group by all
 ),
-ran as (
-    select cluster, pool, period, sum(run_s) / 86400 as job_days from totals join runs using (cluster, pool)
-    where epoch_us(started_at) / 1e6 >= first_s and epoch_us(started_at) / 1e6 < last_s group by all
-),
-known as (select cluster, pool, bool_or(basis = 'jobs' and has_pending) as has_queue from covered group by all)
-select cluster, pool, {"period, " if by else ""}days, installed as installed_gpu_days,
-    {measured} as measured_share,
+known as (
+    select cluster, pool, bool_or(basis = 'jobs' and has_pending) as has_queue, {HAS_OUTAGE_LOG} as has_outages
+    from covered group by cluster, pool
+)
+select cluster, pool, nullif(period, 'epoch') as week, on_record as days, installed as installed_gpu_days,
+    case when {availability is None} and has_outages then 1 - least(coalesce(down, 0) / installed, 1) end
+        as measured_share,
     coalesce(measured_share, {(low + high) / 2}) as availability_share,
     installed * availability_share as supply_gpu_days,
-    served as served_gpu_days,
+    allocated as served_gpu_days,
     case when has_queue then coalesce(backlog, 0) end as backlog_gpu_days,
     case when has_queue then coalesce(abandoned, 0) end as abandoned_gpu_days,
-    (served + coalesce(backlog_gpu_days, 0) + coalesce(abandoned_gpu_days, 0)) * {1 + growth} as demand_gpu_days,
+    (allocated + coalesce(backlog_gpu_days, 0) + coalesce(abandoned_gpu_days, 0)) * {1 + growth}
+        as demand_gpu_days,
     supply_gpu_days - demand_gpu_days as headroom_gpu_days,
     installed * coalesce(measured_share, {low}) - demand_gpu_days as low_gpu_days,
     installed * coalesce(measured_share, {high}) - demand_gpu_days as high_gpu_days,
     supply_gpu_days - demand_gpu_days * {1 + margin} as spare_gpu_days,
     spare_gpu_days / nullif(days * availability_share, 0) as spare_gpus,
-    supply_gpu_days - job_days as usual_gpu_days
-from totals join known using (cluster, pool)
-left join unmet using (cluster, pool, period) left join ran using (cluster, pool, period)
-where installed > 0 and served is not null
-order by all""")
+    supply_gpu_days - running_jobs as usual_gpu_days
+from totals join known using (cluster, pool) left join unmet using (cluster, pool, period)
+where installed > 0 and allocated is not null
+order by cluster, pool, week nulls first""")
     if result.data.is_empty():
         raise _no_supply(scope)
     return result
@@ -121,7 +126,8 @@ def headroom(
 ) -> Headroom:
     """Availability is measured where outages are recorded, else assumed; the margin is the site's."""
     margin = scope.site.thresholds.margin_share if margin is None else margin
-    pools, sql = gpu_days(scope, availability=availability, growth=growth, margin=margin)
+    rows, sql = gpu_days(queued_pools(scope), availability=availability, growth=growth, margin=margin)
+    pools = rows.filter(pl.col("week").is_null()).drop("week")
     sums = [name for name in Headroom.__annotations__ if name in pools.columns and "_gpu" in name]
     totals = pools.select(
         *map(known_sum, sums),
@@ -130,25 +136,28 @@ def headroom(
         growth_gpu_days=pl.sum("demand_gpu_days") * growth / (1 + growth),
         margin_gpu_days=pl.sum("demand_gpu_days") * margin,
     )
-    return Headroom(**totals.row(0, named=True), pools=pools, sql=sql)
+    return Headroom(**totals.row(0, named=True), pools=pools, weeks=_weeks(rows), data=rows, sql=sql)
 
 
-def weekly_headroom(scope: Scope, *, availability: float | None = None, growth: float = 0) -> Result:
-    """Each week's headroom, as GPUs so that part weeks compare. Backlog weighs on every week that it outlasts."""
-    pools = gpu_days(scope, "week", availability=availability, growth=growth)
-    weeks = pools.data.group_by(week="period").agg(
-        pl.max("days"),
-        pl.sum("headroom_gpu_days"),
-        headroom_gpus=(pl.col("headroom_gpu_days") / pl.col("days")).sum(),
+def _weeks(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each week's headroom, as GPUs so that part weeks compare."""
+    weeks = (
+        rows.drop_nulls("week")
+        .group_by("week")
+        .agg(
+            pl.max("days"),
+            pl.sum("headroom_gpu_days"),
+            headroom_gpus=(pl.col("headroom_gpu_days") / pl.col("days")).sum(),
+        )
     )
     # The backlog of a whole queue would swamp a week of which only hours are on record.
-    return Result(weeks.filter(pl.col("days") >= pl.max("days") / 2).sort("week"), pools.sql)
+    return weeks.filter(pl.col("days") >= pl.max("days") / 2).sort("week")
 
 
 def usual_availability(scope: Scope) -> float:
     """What `headroom` takes when none is given: each pool's own, or the middle of the assumed range."""
     assumed = sum(scope.site.thresholds.availability_share) / 2
-    share = scope.frame(f"""{spans_sql(scope, ())}
+    share = scope.frame(f"""{spans_sql(queued_pools(scope), ())}
 select sum(case when {HAS_OUTAGE_LOG} then installed - least(down, installed) else installed * {assumed} end)
     / nullif(sum(installed), 0)
 from (

@@ -8,17 +8,19 @@ from typing import Literal
 import polars as pl
 
 from gpukit import _recipes
-from gpukit._analysis.sampled import no_samples, rollup_sql
+from gpukit._analysis.sampled import devices_sql, no_samples, rollup_sql
 from gpukit._errors import MissingDataError
 from gpukit._scope import Result, Scope
 from gpukit._store.quoting import literal
 
 Measure = Literal["busy_pct", "mem_used_pct"]
 
+_MOST_GPUS = 64
 _MOST_ROWS = 48
-_MOST_CELLS = 4000
+_MOST_CELLS = 6000
 _MOST_COLUMNS = 130
 _MOST_RAW_SAMPLES = 2_000_000
+_MOST_GPU_HOURS = 200_000  # for steps under a day, which read the hourly rollup
 _STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, *(3600 * hours for hours in (1, 2, 3, 6, 12, 24)))
 _RAW = {"busy_pct": "coalesce(util_pct, engine_active_pct)", "mem_used_pct": "mem_used_pct"}
 
@@ -36,11 +38,10 @@ class Heatmap:
 
 
 def heatmap(scope: Scope, measure: Measure = "busy_pct") -> Heatmap:
-    slices = f"({rollup_sql(scope, '_gpu_slices')} and {measure} is not null)"
     found = scope.frame(f"""select cluster, pool, host, gpu, min(started_at) as since, max(ended_at) as until,
     sum(samples)::bigint as samples, sum(sampled_s * gpu_share) as weight,
     coalesce(sum({measure} * sampled_s) / nullif(sum(sampled_s), 0), sum({measure} * samples) / sum(samples)) as mean_pct
-from {slices} group by all""")
+from ({devices_sql(scope)}) where {measure} is not null group by all""")
     if found.is_empty():
         raise _no_measure(scope, measure)
     if timed := bool(found["weight"].sum()):
@@ -50,7 +51,7 @@ from {slices} group by all""")
     if timed:
         step_s = _step_s(devices, columns)
         cells = (
-            _from_samples(scope, measure, step_s) if step_s < 3600 else _from_slices(slices, measure, step_s)
+            _from_samples(scope, measure, step_s) if step_s < 3600 else _from_slices(scope, measure, step_s)
         )
     else:
         step_s, cells = (
@@ -84,7 +85,7 @@ def _rows(devices: pl.DataFrame) -> tuple[Literal["GPU", "host", "group of hosts
 
     devices = devices.sort("cluster", "pool", naturally("host"), naturally("gpu"))
     host = pl.col("host") if devices["cluster"].n_unique() == 1 else pl.format("{}/{}", "cluster", "host")
-    if len(devices) <= _MOST_ROWS:
+    if len(devices) <= _MOST_GPUS:
         return "GPU", devices.with_columns(
             row=pl.concat_str(host, "gpu", separator=" GPU ", ignore_nulls=True)
         )
@@ -102,24 +103,28 @@ def _rows(devices: pl.DataFrame) -> tuple[Literal["GPU", "host", "group of hosts
 
 
 def _step_s(devices: pl.DataFrame, columns: int) -> int:
-    span, interval, samples = devices.select(
+    span, interval, samples, seconds = devices.select(
         span=(pl.max("until") - pl.min("since")).dt.total_seconds(),
         interval=(pl.col("weight") / pl.col("samples")).max(),
         samples=pl.sum("samples"),
+        seconds=pl.sum("weight"),
     ).row(0)
     # A step under the samples' own interval would draw gaps that are not there.
     least = max(span / columns, interval * 0.99, 3600 if samples > _MOST_RAW_SAMPLES else 0)
+    if seconds > _MOST_GPU_HOURS * 3600 and span >= 14 * 86400:
+        least = max(least, 86400)
     return next((step for step in _STEPS_S if step >= least), math.ceil(least / 86400) * 86400)
 
 
-def _from_slices(slices: str, measure: Measure, step_s: int) -> str:
+def _from_slices(scope: Scope, measure: Measure, step_s: int) -> str:
+    slices = f"({rollup_sql(scope, '_gpu_slices') if step_s < 86400 else devices_sql(scope)})"
     step = f"interval {step_s // 3600} hour" if step_s < 86400 else f"interval {step_s // 86400} day"
     return f"""select cluster, host, gpu, since, until, {measure} as value, sampled_s * gpu_share as weight
     from {slices} join (
         select hour, time_bucket({step}, hour::timestamp) as local, local::timestamptz as since,
             (local + {step})::timestamptz as until
         from (select distinct hour from {slices})
-    ) using (hour)"""
+    ) using (hour) where value is not null"""
 
 
 def _from_samples(scope: Scope, measure: Measure, step_s: int) -> str:
@@ -146,7 +151,7 @@ from cells join named on {matched} where weight > 0 group by all order by all"""
 
 
 def _no_measure(scope: Scope, measure: Measure) -> MissingDataError:
-    sampled = scope.frame(f"select count(*) from ({rollup_sql(scope, '_gpu_slices')})").item()
+    sampled = scope.frame(f"select count(*) from ({devices_sql(scope)})").item()
     if sampled and measure == "mem_used_pct":
         return MissingDataError("The samples do not say how full the memory was.", _recipes.GPU_SAMPLES)
     return no_samples(scope)

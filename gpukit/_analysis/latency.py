@@ -1,7 +1,7 @@
 """Whether inference latency holds under load, and whether timeouts are growing."""
 
 from gpukit import _recipes
-from gpukit._analysis.sampled import hour_or_day, rollup_sql
+from gpukit._analysis.sampled import hour_or_day, hours_sql
 from gpukit._errors import MissingDataError
 from gpukit._scope import Result, Scope
 from gpukit._store.quoting import literal
@@ -61,8 +61,9 @@ def _loaded_sql(scope: Scope) -> str:
     select *, date_trunc('hour', ts) as hour from latency_samples where {scope.where("latency_samples")}
 ),
 busy as (
-    select cluster, pool, hour, sum(busy_pct * sampled_s) / nullif(sum(sampled_s), 0) as busy_pct
-    from ({rollup_sql(scope, "_gpu_slices")})
+    select cluster, pool, hour, sum(busy_pct * sampled_s * gpu_share) / nullif(sum(sampled_s * gpu_share), 0)
+         as busy_pct
+    from ({hours_sql(scope)})
     where busy_pct is not null and (cluster, pool) in (select cluster, pool from measured) group by all
 ),
 loaded as (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from gpukit import _words as words
-from gpukit._analysis.spans import steps_sql
+from gpukit._analysis.spans import levels_sql
 from gpukit._analysis.window import no_history
 from gpukit._scope import Scope
 
@@ -16,7 +16,8 @@ class MeanPeak:
 
     days: float
     mean_gpus: float
-    peak_gpus: float
+    peak_gpus: float  # reached 1% of the time, since one burst of submissions is no peak to size on
+    highest_gpus: float
     capacity_gpus: float | None  # mean installed
     above_mean_share: float  # of the time: a fleet sized on the mean would queue
     idle_at_peak_share: float | None  # of a fleet sized on the peak
@@ -36,28 +37,32 @@ class MeanPeak:
 
 
 def mean_peak(scope: Scope) -> MeanPeak:
-    data, sql = scope.query(f"""{steps_sql(scope, ("wanted",), by_pool=False)},
-levels as (select installed, wanted, sum(seconds) as seconds from steps where wanted is not null group by all),
+    data, sql = scope.query(f"""{levels_sql(scope, ("wanted",), by_pool=False)},
 overall as (select sum(seconds) as total_s, sum(wanted * seconds) / sum(seconds) as mean_gpus from levels),
+peak as (
+    select max(wanted) as peak_gpus
+    from (select wanted, sum(seconds) over (order by wanted desc) as above_s from levels), overall
+    where above_s > total_s / 100
+),
 daily as (
     select date_trunc('day', to_timestamp(quarter * 900)) as day, sum(jobs) as jobs, max(longest_s) as longest_s
     from (
         select epoch_us(least(queued_at, started_at)) // 900000000 as quarter, count(*) as jobs,
             max(epoch_us(held_until) - epoch_us(started_at)) / 1e6 as longest_s
-        from work semi join covered on covered.cluster = work.cluster and covered.pool = work.pool
-            and least(queued_at, started_at) >= since and least(queued_at, started_at) < until
+        from work join covered using (cluster, pool)
+        where least(queued_at, started_at) between since and until
         group by all
     ) group by all
 )
-select total_s / 86400 as days, mean_gpus, max(wanted) as peak_gpus,
+select total_s / 86400 as days, mean_gpus, peak_gpus, max(wanted) as highest_gpus,
     sum(installed * seconds) / sum(seconds) filter (installed is not null) as capacity_gpus,
     sum(seconds * (wanted > mean_gpus + 1e-6)::int) / total_s as above_mean_share,
-    1 - mean_gpus / nullif(max(wanted), 0) as idle_at_peak_share,
+    1 - sum(least(wanted, peak_gpus) * seconds) / nullif(peak_gpus * total_s, 0) as idle_at_peak_share,
     sum(seconds * (wanted > installed)::int) / total_s as above_capacity_share,
     (select sum(jobs) from daily) * 86400 / total_s as jobs_per_day,
     (select max(jobs)::bigint from daily) as busiest_day_jobs,
     (select max(longest_s) from daily) as longest_job_s
-from levels, overall group by total_s, mean_gpus""")
+from levels, overall, peak group by total_s, mean_gpus, peak_gpus""")
     if data.is_empty():
         raise no_history(scope)
     return MeanPeak(**data.row(0, named=True), data=data, sql=sql)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from gpukit._analysis.sampled import no_samples, rollup_sql
+from gpukit._analysis.sampled import cells_sql, no_samples, rollup_sql
 from gpukit._errors import MissingDataError
 from gpukit._scope import Result, Scope
 from gpukit._site.thresholds import Thresholds
@@ -61,7 +61,7 @@ def memory_kinds(scope: Scope) -> dict[Memory, tuple[int, float]]:
         f"sum(samples) filter ({rows})::bigint, max({cell}) filter ({rows})::double"
         for cell, rows in _MEMORY.values()
     )
-    row = scope.frame(f"select {counts} from ({rollup_sql(scope, '_gpu_cells')})").row(0)
+    row = scope.frame(f"select {counts} from ({cells_sql(scope)})").row(0)
     kinds: list[Memory] = ["pct", "gib", "none"]
     found = {kind: (row[2 * i], row[2 * i + 1]) for i, kind in enumerate(kinds) if row[2 * i]}
     return dict(sorted(found.items(), key=lambda item: -item[1][0]))
@@ -84,7 +84,7 @@ def plane(scope: Scope, memory: Memory | None = None) -> Plane:
     )
     cells, sql = scope.query(f"""with cells as (
     select util_cell + {CELL_PCT / 2}::double as util_pct, {_centre(memory, height)} as memory, {_SUMS}
-    from ({rollup_sql(scope, "_gpu_cells")}) where {_MEMORY[memory][1]} group by all
+    from ({cells_sql(scope)}) where {_MEMORY[memory][1]} group by all
 )
 select util_pct, memory, case {regime} end as regime, samples, gpu_hours, weight / sum(weight) over () as share
 from ({_weighed("cells")}) order by util_pct, memory""")

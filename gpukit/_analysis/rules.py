@@ -101,7 +101,7 @@ def _headroom(scope: Scope) -> Iterator[Reading]:
     yield Reading(
         f"{low if room.measured else f'{low} to {high}'} GPU-days",
         f"{room.reading} Availability: {basis}.",
-        warns=room.low_gpu_days < 0,
+        warns=None if room.low_gpu_days < 0 <= room.high_gpu_days else room.high_gpu_days < 0,
     )
 
 
@@ -127,8 +127,7 @@ def _growing_waits(scope: Scope) -> Iterator[Reading]:
     trend = wait_trend(scope)
     yield Reading(
         f"from {words.duration(trend.earlier_wait_s)} to {words.duration(trend.recent_wait_s)}",
-        f"The mean wait is {'' if trend.growing else 'not '}growing: the last {round(trend.days)} days against "
-        "those before.",
+        f"The mean wait in the first and last {round(trend.days)} days of the latest quarter on record.",
         warns=trend.growing,
     )
 

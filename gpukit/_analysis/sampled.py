@@ -1,10 +1,12 @@
-"""The selected GPU samples, read from their hourly rollups."""
+"""The selected GPU samples, read from the coarsest rollup that can answer the filters."""
 
+from datetime import UTC
 from zoneinfo import ZoneInfo
 
 from gpukit import _recipes
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
+from gpukit._store.quoting import literal
 
 
 def rollup_sql(scope: Scope, table: str) -> str:
@@ -15,16 +17,36 @@ def rollup_sql(scope: Scope, table: str) -> str:
     return f"select * from {table} where {scope.where(table)}"
 
 
+def cells_sql(scope: Scope) -> str:
+    """The selected `_gpu_cells`, perhaps with no host, job or hour."""
+    if scope.selection.host or scope.selection.user:
+        return rollup_sql(scope, "_gpu_cells")
+    return _by_day(scope, "_gpu_cell_days", "_gpu_cells")
+
+
+def devices_sql(scope: Scope) -> str:
+    """The selected `_gpu_slices`, perhaps with no job, and with a day for an hour."""
+    if scope.selection.user:
+        return rollup_sql(scope, "_gpu_slices")
+    return _by_day(scope, "_gpu_days", "_gpu_slices")
+
+
+def hours_sql(scope: Scope) -> str:
+    """The selected `_gpu_slices`, perhaps with no host or job."""
+    return rollup_sql(
+        scope, "_gpu_slices" if scope.selection.host or scope.selection.user else "_gpu_pool_hours"
+    )
+
+
 def hour_or_day(scope: Scope, time: str, rows: str) -> str:
     """The step in which the `time` of `rows` is best drawn."""
-    return scope.frame(
-        f"select if(max({time}) - min({time}) > interval 14 day, 'day', 'hour') from {rows}"
-    ).item()
+    long = scope.frame(f"select max({time}) - min({time}) > interval 14 day from {rows}").item()
+    return "day" if long else "hour"
 
 
 def no_samples(scope: Scope) -> MissingDataError:
     """Why the selection holds no utilization, and what would help."""
-    samples, busy = scope.frame("select count(*), count(busy_pct) from _gpu_slices").row(0)
+    samples, busy = scope.frame("select count(*), count(busy_pct) from _gpu_pool_hours").row(0)
     if busy:
         return MissingDataError("No GPU sample matches these filters. Widen them.")
     if samples:
@@ -32,4 +54,25 @@ def no_samples(scope: Scope) -> MissingDataError:
     return MissingDataError(
         "There are no GPU samples yet. Job records say when a GPU was held, not whether it was busy.",
         _recipes.GPU_SAMPLES,
+    )
+
+
+def _by_day(scope: Scope, days: str, hours: str) -> str:
+    """Whole days from one table, and the odd hours at either end from the other."""
+    since, until = scope.selection.since, scope.selection.until
+    if not (since or until):
+        return rollup_sql(scope, days)
+    midnights = scope.frame(
+        f"select date_trunc('day', {literal(since)}::timestamptz - interval 1 microsecond) + interval 1 day, "
+        f"date_trunc('day', {literal(until)}::timestamptz)"
+    ).row(0)
+    first, last = (moment and moment.astimezone(UTC) for moment in midnights)
+    if first and last and first >= last:
+        return rollup_sql(scope, hours)
+    parts = [(days, first, last), *([(hours, since, first)] if first != since else [])]
+    parts += [(hours, last, until)] if last != until else []
+    columns = ", ".join(scope.database.columns(days))
+    return "\n    union all ".join(
+        f"select {columns} from ({rollup_sql(scope.narrow(since=start, until=end), table)})"
+        for table, start, end in parts
     )

@@ -9,10 +9,11 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis.demand import demand_curve
 from gpukit._analysis.waits import wait_summary, waits
-from gpukit._analysis.window import window
+from gpukit._analysis.window import queued_pools, window
 from gpukit._errors import MissingDataError
 from gpukit._scope import Result, Scope
 
+_QUARTER = timedelta(days=91)
 _MONTH = timedelta(days=28)
 _WEEK = timedelta(days=7)
 _LEAST_RUNS = 5
@@ -28,6 +29,7 @@ class Alarm:
     days_rung: int
     days_checked: int
     late_days_missed: int  # days on which the stretch missed the wait target, and the alarm stayed silent
+    never_started: int
     days: pl.DataFrame
     sql: str
 
@@ -42,7 +44,7 @@ class Alarm:
 
 @dataclass(frozen=True)
 class WaitTrend:
-    """Mean waits in the latest `days`, and in as many before them."""
+    """Mean waits in the latest `days`, and in as many at the start of the last quarter."""
 
     days: float
     earlier_wait_s: float
@@ -52,8 +54,8 @@ class WaitTrend:
 
 def expansion_alarm(scope: Scope) -> Alarm:
     """Rings on each day that ends `alarm_days` of both high allocation and long waits."""
-    limits = scope.site.thresholds
-    waited, demand = waits(scope, "day"), demand_curve(scope, "day")
+    scope, limits = queued_pools(scope), scope.site.thresholds
+    waited, demand = waits(scope, "day"), demand_curve(scope, "day", measures=("allocated",))
 
     def stretch(value: pl.Expr) -> pl.Expr:
         return value.fill_null(0).rolling_sum(limits.alarm_days)
@@ -91,6 +93,7 @@ def expansion_alarm(scope: Scope) -> Alarm:
         days_rung=int(days["ringing"].sum()),
         days_checked=len(days),
         late_days_missed=len(missed),
+        never_started=int((waited.data["pending_jobs"] + waited.data["abandoned_jobs"]).sum()),
         days=days,
         sql=f"{demand.sql};\n\n{waited.sql}",
     )
@@ -103,7 +106,8 @@ def wait_trend(scope: Scope) -> WaitTrend:
     length = min(_MONTH, (period.until - period.since) / 2)
     if length < _WEEK:
         raise MissingDataError("A trend in waits needs two weeks of jobs.", _recipes.JOBS)
-    earlier, recent = (_mean_wait(scope, period.until - steps * length, length) for steps in (2, 1))
+    starts = max(period.since, period.until - _QUARTER), period.until - length
+    earlier, recent = (_mean_wait(scope, since, length) for since in starts)
     growing = recent >= max(3600, earlier * scope.site.thresholds.wait_growth)
     return WaitTrend(length / timedelta(days=1), earlier, recent, growing)
 

@@ -3,50 +3,41 @@
 from gpukit._analysis.window import covered_sql
 from gpukit._scope import Scope
 
-# What jobs add to each measure: its amount, from when, until when.
+# The stretches of a job's life, and what it adds to each measure during them.
 _FROM_JOBS = {
-    "allocated": ("gpus", "started_at", "held_until"),
-    "pending": ("gpus", "queued_at", "waited_until"),
-    "pending_jobs": ("1", "queued_at", "waited_until"),
-    # What would have been held had each job started at once. Unlike `pending`, it counts a job's work only once.
-    "wanted": (
-        "gpus",
-        "least(queued_at, started_at)",
-        "make_timestamptz(epoch_us(held_until) - (coalesce(queue_wait_s, 0) * 1e6)::bigint)",
-    ),
+    ("started_at", "held_until"): {"allocated": "gpus", "running_jobs": "1"},
+    ("queued_at", "waited_until"): {"pending": "gpus", "pending_jobs": "1"},
+    # Had it started at once. Unlike `pending`, this counts a job's work only once.
+    ("least(queued_at, started_at)", "wanted_until"): {"wanted": "gpus"},
 }
 _FROM_SAMPLES = {
     "allocated": "allocated_gpus",
+    "running_jobs": "null",
     "pending": "pending_gpus",
     "pending_jobs": "pending_jobs",
     "wanted": "allocated_gpus + coalesce(pending_gpus, 0)",
 }
-_NEEDS = {"wanted": "allocated"}
+_KNOWN = {"wanted": "has_allocated", "running_jobs": "basis = 'jobs'"}
+_JOB_FACTS = """user_name, state, time_limit_s, started_at, held_until, queued_at, censored_wait_s,
+    coalesce(started_at, make_timestamptz(epoch_us(queued_at) + (censored_wait_s * 1e6)::bigint))
+        as waited_until,
+    make_timestamptz(epoch_us(held_until) - epoch_us(started_at) + epoch_us(least(queued_at, started_at)))
+        as wanted_until"""
 
 
 def spans_sql(scope: Scope, measures: tuple[str, ...], split: str | None = None) -> str:
     """A `with` clause that defines `covered`, `work` (the selected GPU jobs) and `spans`.
 
-    A span adds to `installed`, `down` or one of `measures` in a pool, from epoch second `t0` until `t1`. Each
-    covered stretch is a span too, with `on_record` set and with 0 for what its log can tell, so that only the
-    rest sums to NULL. `split` cuts everything at a unit of the calendar, which `period` then names.
+    A span adds to `installed`, `down` or `measures` in a pool, from epoch second `t0` until `t1`. Each
+    covered stretch is a span too, with `on_record` set and with 0 for what its log can tell, so that only
+    the rest sums to NULL. `split` cuts everything at a unit of the calendar, which `period` then names.
     """
     partial = bool(scope.selection.host or scope.selection.gpu_model)
-    covered = (
-        _part_of_pools(scope) if partial else f"select *, null::double as most from ({covered_sql(scope)})"
-    )
-    from_jobs = "".join(
-        f"""
-    union all by name
-    select cluster, pool, 'jobs' as basis, {since} as since, {until} as until, {amount} as {name}
-    from work where until > since"""
-        for name in measures
-        for amount, since, until in [_FROM_JOBS[name]]
-    )
-    zeros = "".join(f", case when has_{_NEEDS.get(name, name)} then 0 end as {name}" for name in measures)
+    whole = f"select *, null::double as most from ({covered_sql(scope)})"
+    zeros = "".join(f", if({_KNOWN.get(name, f'has_{name}')}, 0, null) as {name}" for name in measures)
     from_samples = "".join(f", {_FROM_SAMPLES[name]} as {name}" for name in measures)
-    return f"""with covered as ({_split(covered, split)}),
-work as ({_part_of_jobs(scope) if partial else _whole_jobs(scope)}),
+    return f"""with covered as ({_split(_part_of_pools(scope) if partial else whole, split)}),
+work as {"" if partial else "not "}materialized ({_part_of_jobs(scope) if partial else _whole_jobs(scope)}),
 unclipped as (
     select cluster, pool, since, until, least(gpus, most) as installed
     from (
@@ -56,28 +47,26 @@ unclipped as (
         from capacity
     ) join (select distinct cluster, pool, most from covered) using (cluster, pool)
     union all by name
-    select cluster, pool, since, until, gpus as down from _outages where {scope.where("_outages")}{from_jobs}
+    select cluster, pool, since, until, gpus as down from _outages where {scope.where("_outages")}
     union all by name
-    select cluster, pool, 'pool_samples' as basis, since, until{from_samples}
-    from _pool_spells
+    select cluster, pool, true as sampled, since, until{from_samples} from _pool_spells{_from_jobs(measures)}
 ),
 spans as (
     select cluster, pool, period, epoch_us(greatest(u.since, c.since)) / 1e6 as t0,
         epoch_us(least(u.until, c.until)) / 1e6 as t1, {", ".join(("installed", "down", *measures))}
-    from unclipped u join covered c using (cluster, pool)
-    where coalesce(u.basis, c.basis) = c.basis and greatest(u.since, c.since) < least(u.until, c.until)
+    from unclipped u join (select *, basis <> 'jobs' as sampled from covered) c using (cluster, pool)
+    where coalesce(u.sampled = c.sampled, true)
+        and coalesce(u.since, '-infinity') < c.until and coalesce(u.until, 'infinity') > c.since
     union all by name
-    select cluster, pool, period, epoch_us(since) / 1e6 as t0, epoch_us(until) / 1e6 as t1, 1 as on_record
-        {zeros}
+    select cluster, pool, period, epoch_us(since) / 1e6 as t0, epoch_us(until) / 1e6 as t1,
+        1 as on_record{zeros}
     from covered
 )"""
 
 
 def changes_sql(scope: Scope, measures: tuple[str, ...]) -> str:
     """`spans_sql`, and `changes`: by how much each column of `spans` moves at second `t`."""
-    signed = ", ".join(
-        f"direction * {name} as {name}" for name in ("on_record", "installed", "down", *measures)
-    )
+    signed = ", ".join(f"direction * {n} as {n}" for n in ("on_record", "installed", "down", *measures))
     return f"""{spans_sql(scope, measures)},
 changes as (
     select cluster, pool, if(direction = 1, t0, t1) as t, {signed}
@@ -85,46 +74,67 @@ changes as (
 )"""
 
 
-def steps_sql(scope: Scope, measures: tuple[str, ...], *, by_pool: bool) -> str:
-    """`changes_sql`, and `steps`: the level of `installed` and each of `measures` for the `seconds` after each change."""
+def levels_sql(scope: Scope, measures: tuple[str, ...], *, by_pool: bool) -> str:
+    """`changes_sql`, and `levels`: the `seconds` spent at each level of `installed` and `measures`."""
     keys = "cluster, pool, " if by_pool else ""
-    levels = ", ".join(
-        f"round(sum(sum({name})) over in_time, 6) as {name}" for name in ("installed", *measures)
-    )
+    names = ("on_record", "installed", *measures)
+    # A pool's changes add up to nothing, so one running sum serves them all. Over rows that are already
+    # sorted it streams, at a quarter of the cost of a window with an order of its own.
+    before = ", ".join(f"sum({n}) over (rows unbounded preceding) - coalesce({n}, 0) as {n}" for n in names)
     return f"""{changes_sql(scope, measures)},
 steps as (
-    select {keys}lead(t) over in_time - t as seconds, {levels}
-    from changes group by {keys}t
-    window in_time as ({"partition by cluster, pool " if by_pool else ""}order by t rows unbounded preceding)
-    qualify sum(sum(on_record)) over in_time > 0
+    select {keys}t - lag(t) over () as seconds, {before}
+    from (
+        select {keys}t, {", ".join(names)} from changes
+        where (cluster, pool) in (select cluster, pool from covered where has_allocated) order by {keys}t
+    )
+),
+levels as (
+    select {keys}{", ".join(f"round({n}, 6) as {n}" for n in names[1:])}, seconds
+    from (
+        select {keys}{", ".join(names[1:])}, sum(seconds) as seconds
+        from steps where on_record > 0 and seconds > 0 group by all
+    )
 )"""
 
 
-_JOB_FACTS = """user_name, state, time_limit_s, started_at, held_until, queued_at, queue_wait_s, censored_wait_s,
-    coalesce(started_at, make_timestamptz(epoch_us(queued_at) + (censored_wait_s * 1e6)::bigint)) as waited_until"""
+def _from_jobs(measures: tuple[str, ...]) -> str:
+    return "".join(
+        f"""
+    union all by name
+    select cluster, pool, false as sampled, {since} as since, {until} as until, {", ".join(amounts)}
+    from work where until > since"""
+        for (since, until), adds in _FROM_JOBS.items()
+        if (amounts := [f"{amount} as {name}" for name, amount in adds.items() if name in measures])
+    )
 
 
 def _split(covered: str, unit: str | None) -> str:
     if unit is None:
-        return f"select *, timestamptz 'epoch' as period from ({covered})"
-    return f"""select * replace (greatest(since, period) as since, least(until, period + interval 1 {unit}) as until)
-    from (select *, unnest(range(date_trunc('{unit}', since), until, interval 1 {unit})) as period from ({covered}))"""
+        return f"select *, null::timestamptz as period from ({covered})"
+    return f"""select * replace (
+        greatest(since, period) as since, least(until, period + interval 1 {unit}) as until
+    ) from (
+        select *, unnest(range(date_trunc('{unit}', since), until, interval 1 {unit})) as period
+        from ({covered})
+    )"""
 
 
 def _whole_jobs(scope: Scope) -> str:
-    return f"select cluster, pool, gpus, {_JOB_FACTS} from jobs where gpus > 0 and {scope.where('jobs', time=False)}"
+    chosen = scope.where("jobs", time=False)
+    return f"select cluster, pool, gpus, {_JOB_FACTS} from jobs where gpus > 0 and {chosen}"
 
 
 def _part_of_pools(scope: Scope) -> str:
     """The covered stretches of pools that a host or model filter touches. `most` caps a part of a pool."""
-    whole = "false" if scope.selection.host else scope.where("_coverage")
-    return f"""select *, case when (cluster, pool) not in (select cluster, pool from _coverage where {whole})
-        then chosen_gpus end as most
+    chosen = "false" if scope.selection.host else scope.where("_coverage")
+    whole = f"(cluster, pool) in (select cluster, pool from _coverage where {chosen})"
+    return f"""select *, if({whole}, null, chosen_gpus) as most
     from ({covered_sql(scope)}) left join (
-        select cluster, pool, sum(gpus) as chosen_gpus from _gpu_hosts where {scope.where("_gpu_hosts")} group by all
+        select cluster, pool, sum(gpus) as chosen_gpus from _gpu_hosts
+        where {scope.where("_gpu_hosts")} group by all
     ) using (cluster, pool)
-    where (cluster, pool) in (select cluster, pool from _coverage where {whole})
-        or (basis = 'jobs' and chosen_gpus is not null)"""
+    where {whole} or (basis = 'jobs' and chosen_gpus is not null)"""
 
 
 def _part_of_jobs(scope: Scope) -> str:
@@ -133,12 +143,15 @@ def _part_of_jobs(scope: Scope) -> str:
     return f"""select cluster, pool, gpus * if(most is null, 1, host_share) as gpus, {_JOB_FACTS}
     from jobs join (select distinct cluster, pool, most from covered) using (cluster, pool)
     left join (
-        select cluster, job_id, attempt, count(chosen.host) / count(*) as host_share
-        from job_hosts left join (
+        select cluster, job_id, attempt, count(*) / any_value(host_count) as host_share
+        from (select cluster, job_id, attempt, len(hosts) as host_count, unnest(hosts) as host from _jobs)
+        where (cluster, host) in (
             select cluster, host from hosts where (cluster, short_name) in (
-                select cluster, short_host(host) from _gpu_hosts where {scope.where("_gpu_hosts")}
+                select cluster, short_host(host) from _gpu_hosts
+                where {scope.where("_gpu_hosts")}
+                    and (cluster, pool) in (select cluster, pool from covered where most is not null)
             )
-        ) chosen using (cluster, host)
+        )
         group by cluster, job_id, attempt
     ) using (cluster, job_id, attempt)
     where jobs.gpus > 0 and (most is null or host_share > 0) and {jobs}"""

@@ -7,7 +7,7 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit import _words as words
-from gpukit._analysis.window import no_history, window
+from gpukit._analysis.window import covered_sql, no_history
 from gpukit._errors import MissingDataError, UsageError, suggest
 from gpukit._scope import Result, Scope
 from gpukit._store.quoting import literal
@@ -18,10 +18,7 @@ PERIODS = ("hour", "day", "week", "month")
 
 # What to select, and what to order by.
 _GROUPS = {
-    **{
-        unit: (f"date_trunc('{unit}', coalesce(submitted_at, started_at)) as {unit}", unit)
-        for unit in PERIODS
-    },
+    **{unit: (f"{unit}", unit) for unit in PERIODS},
     "size": (f"{_SIZE} as size", "min(gpus)"),
     "user": ("user_name", "jobs desc, user_name"),
     "account": ("account", "jobs desc, account"),
@@ -67,6 +64,13 @@ def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None)
         raise UsageError(f"Waits cannot be grouped by {by!r}. {suggest(str(by), _GROUPS)}")
     key, order = _GROUPS[by] if by else ("", "")
     target = "target_wait_s" if target_s is None else literal(target_s)
+    quarter = "epoch_us(coalesce(submitted_at, started_at)) // 900000000"
+    # The site's calendar is slow to consult, so it is asked once for each quarter of an hour.
+    calendar = f"""
+    left join (
+        select quarter, date_trunc('{by}', to_timestamp(quarter * 900)) as {by}
+        from (select distinct {quarter} as quarter from jobs)
+    ) on quarter = {quarter}"""
     result = scope.query(f"""with waited as (
     select {key + ", " if by else ""}gpus, state,
         case when gpus > 0 then queue_wait_s end as wait_s,
@@ -74,7 +78,7 @@ def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None)
         wait_s <= {target} as prompt,
         censored_s > {target} as overdue,
         gpus * (epoch_us(held_until) - epoch_us(started_at)) / 3.6e9 as held_gpu_hours
-    from jobs join (select cluster, target_wait_s from clusters) using (cluster)
+    from jobs join (select cluster, target_wait_s from clusters) using (cluster){calendar if by in PERIODS else ""}
     where gpus is distinct from 0 and {scope.where("jobs")}
 )
 select {_key_columns(key)}count(wait_s) as jobs,
@@ -83,8 +87,8 @@ select {_key_columns(key)}count(wait_s) as jobs,
     sum(held_gpu_hours * prompt::int) / nullif(sum(held_gpu_hours) filter (wait_s is not null), 0)
         as on_time_gpu_hour_share,
     avg(wait_s) as mean_wait_s,
-    median(wait_s) as median_wait_s,
-    quantile_cont(wait_s, 0.95) as p95_wait_s,
+    quantile_cont(wait_s, [0.5, 0.95])[1] as median_wait_s,
+    quantile_cont(wait_s, [0.5, 0.95])[2] as p95_wait_s,
     count(censored_s) filter (state = 'pending') as pending_jobs,
     count(censored_s) - pending_jobs as abandoned_jobs,
     count(*) filter (overdue) as censored_late_jobs,
@@ -102,14 +106,21 @@ def wait_summary(scope: Scope, *, target_s: float | None = None) -> Waits:
 
 
 def waits_over_time(scope: Scope, unit: str | None, *, target_s: float | None = None) -> tuple[str, Result]:
-    """By `unit`, or by one that suits the period; coarser if a chart could not hold it. Returns the unit too."""
-    try:
-        days = window(scope).days
-    except MissingDataError:
-        days = 0  # a snapshot of a queue has waits, and no period
+    """By `unit`, or by one that suits the period; coarser if a chart could not hold it. Gives the unit too.
+
+    It leaves out the time before an export starts, of which only the longest waits survive.
+    """
+    since, days = scope.frame(
+        f"select min(since), coalesce(epoch(max(until)) - epoch(min(since)), 0) / 86400 from ({covered_sql(scope)})"
+    ).row(0)
     fitting = "hour" if days <= 3 else "day" if days <= 70 else "week" if days <= 700 else "month"
     unit = max(unit or fitting, "hour" if days <= 45 else "day", key=PERIODS.index)
-    return unit, waits(scope, unit, target_s=target_s)
+    first = scope.frame(f"select date_trunc('{unit}', {literal(since)}::timestamptz)").item()
+    starts = [moment for moment in (first, scope.selection.since) if moment]
+    try:
+        return unit, waits(scope.narrow(since=max(starts, default=None)), unit, target_s=target_s)
+    except MissingDataError:
+        return unit, waits(scope, unit, target_s=target_s)  # those are all that the filters select
 
 
 def worst_served(groups: pl.DataFrame, share: str) -> dict[str, Any] | None:

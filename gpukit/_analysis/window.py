@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import polars as pl
+
 from gpukit import _recipes
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
@@ -63,6 +65,19 @@ def previous(scope: Scope) -> Scope:
         return scope.narrow(since=datetime(months // 12, months % 12 + 1, 1), until=since)
     length = last - first if last - first >= timedelta(days=1) else until - since
     return scope.narrow(since=first - length, until=since)
+
+
+def queued_pools(scope: Scope) -> Scope:
+    """Without the inference pools, whose replicas hold their GPUs whether or not there is work for them."""
+    serving = "(cluster, pool) in (select cluster, pool from pools where workload = 'inference')"
+    pools = scope.frame(f"select distinct pool, {serving} as serving from ({covered_sql(scope)})")
+    if not pools["serving"].any():
+        return scope
+    if pools["serving"].all():
+        raise MissingDataError(
+            "An inference pool holds its GPUs whatever its load, so judge it by its band and its latency."
+        )
+    return scope.narrow(pool=sorted(pools.filter(~pl.col("serving"))["pool"]))
 
 
 def no_history(scope: Scope) -> MissingDataError:

@@ -19,7 +19,7 @@ _PARTS = {
 }
 
 
-def balance(room: Headroom, weeks: pl.DataFrame, zone: str, title: alt.Title) -> theme.Chart:
+def balance(room: Headroom, zone: str, title: alt.Title) -> theme.Chart:
     # Shrinking demand has no bar of its own; it shortens the others.
     kept = min(1, room.demand_gpu_days / (room.demand_gpu_days - room.growth_gpu_days or 1))
     work = [
@@ -53,9 +53,9 @@ def balance(room: Headroom, weeks: pl.DataFrame, zone: str, title: alt.Title) ->
     )
     supply = theme.chart(parts.head(1)).mark_rule(strokeDash=[5, 4]).encode(x="gpu_days:Q")
     total = (bars + supply).properties(width=theme.WIDTH, height=alt.Step(34))
-    if len(weeks) < 2:
+    if len(room.weeks) < 2:
         return total.properties(title=title)
-    rows = weeks.with_columns(
+    rows = room.weeks.with_columns(
         until=pl.col("week").dt.offset_by("6d12h"),
         sign=pl.when(pl.col("headroom_gpus") < 0).then(pl.lit("Short")).otherwise(pl.lit("Spare")),
     )
@@ -105,22 +105,31 @@ def mean_and_peak(
 
 def load_duration(curves: pl.DataFrame, gpus: float, title: alt.Title) -> theme.Chart:
     rows = curves.select("time_share", Wanted="wanted_gpus", Allocated="allocated_gpus")
+    # One burst of submissions must not flatten the rest of the curve.
+    usual = (
+        rows.filter(pl.col("time_share") >= 0.01)
+        .select(pl.max_horizontal("Wanted", "Allocated").max())
+        .item()
+    )
+    room = alt.Scale(domain=[0, 1.25 * max(usual, gpus)])
     lines = (
         theme.chart(rows)
         .transform_fold(["Wanted", "Allocated"], as_=["curve", "gpus"])
-        .mark_line(interpolate="step-after", point=alt.OverlayMarkDef(opacity=0, size=80))
+        .mark_line(
+            interpolate="step-after", clip=True, point=alt.OverlayMarkDef(opacity=0, size=80, clip=True)
+        )
         .encode(
             alt.X(
                 "time_share:Q",
                 title="Share of the time at or above (%)",
                 axis=alt.Axis(format="%", tickCount=10),
             ),
-            alt.Y("gpus:Q", title="GPUs"),
+            alt.Y("gpus:Q", title="GPUs", scale=room),
             theme.colors(
                 "curve", {"Wanted": theme.ORANGE, "Allocated": theme.BLUE}, legend=alt.Legend(symbolOpacity=1)
             ),
             tooltip=[
-                alt.Tooltip("time_share:Q", title="Share of the time", format=".0%"),
+                alt.Tooltip("time_share:Q", title="Share of the time", format=".1%"),
                 *(alt.Tooltip(f"{name}:Q", format=",.1~f") for name in ("Wanted", "Allocated")),
             ],
         )

@@ -65,7 +65,9 @@ def waits_over_time(
         .transform_fold(list(fates), as_=["fate", "count"])
         .mark_bar(size=max(1, min(24, 0.6 * theme.WIDTH * STEPS[step] / (_extent(rows[step]) + STEPS[step]))))
         .encode(
-            theme.time_x(step, zone), alt.Y("count:Q", title="Jobs submitted"), theme.colors("fate", fates)
+            theme.time_x(step, zone, scale=alt.Scale(padding=16)),
+            alt.Y("count:Q", title="Jobs submitted", axis=alt.Axis(tickCount=3)),
+            theme.colors("fate", fates),
         )
     )
     return alt.vconcat(
@@ -172,10 +174,10 @@ def alarm(
 
     allocated = alt.Y("allocated_share:Q", title="Allocated (%)", axis=_SHARE)
     return alt.vconcat(
-        part(allocated, theme.threshold(share_limit, words.share(share_limit)), last=False),
+        part(allocated, theme.threshold(share_limit, ""), last=False),
         part(
             alt.Y("wait_h:Q", title="Mean wait (h)"),
-            theme.threshold(wait_limit_h, f"{wait_limit_h:g} h"),
+            theme.threshold(wait_limit_h, ""),
             last=True,
         ),
         title=title,

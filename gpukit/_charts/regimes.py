@@ -3,6 +3,7 @@
 import altair as alt
 import polars as pl
 
+from gpukit import _words as words
 from gpukit._analysis.heatmap import Heatmap
 from gpukit._analysis.regimes import Plane
 from gpukit._charts import theme
@@ -19,20 +20,26 @@ _MEMORY_TITLES = {"pct": "Memory in use (% of the card)", "gib": "Memory in use 
 _HEIGHT = 400
 
 
-def scatter(plane: Plane, names: list[str], title: alt.Title) -> theme.Chart:
-    """A bubble per cell over its regime, which `names` label. With no memory, a bar per cell."""
+def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
+    """A bubble per cell over its regime. With no memory, a bar per cell."""
     flat = plane.memory == "none"
     across = alt.Scale(domain=[0, 100], nice=False)
     up = alt.Scale(domain=[0, plane.top], nice=False)
     color = theme.colors("regime", _REGIMES, legend=None)
     busy_title, memory_title = "Busy: GPU utilization (%)", _MEMORY_TITLES[plane.memory]
 
-    areas = theme.chart(plane.regimes.with_columns(name=pl.Series(names).str.split("\n")))
+    areas = theme.chart(_labelled(plane))
     areas = areas.encode(
         alt.X("util_from:Q", scale=across, title=busy_title, axis=alt.Axis(grid=False, tickCount=10))
     )
     shade = areas.mark_rect(opacity=0.13).encode(color, x2="util_to")
-    label = areas.mark_text(align="left", baseline="top", dx=4, dy=4, fontWeight=600).encode(text="name:N")
+    label = areas.mark_text(
+        align="right",
+        dx=-4,
+        fontWeight=600,
+        lineHeight=_HEIGHT * plane.cell_height / plane.top if not flat else 14,
+    )
+    label = label.encode(x="util_to:Q", text="name:N")
     tips = [
         alt.Tooltip("regime:N", title="Regime"),
         alt.Tooltip("util_pct:Q", title="Busy, mid-cell (%)"),
@@ -46,21 +53,33 @@ def scatter(plane: Plane, names: list[str], title: alt.Title) -> theme.Chart:
         room = alt.Scale(domain=[0, plane.cells.select(pl.max("share")).item() * 1.25])
         share = alt.Y("share:Q", title="Share of time (%)", axis=alt.Axis(format="%"), scale=room)
         marks = cells.mark_bar(size=theme.WIDTH / 22).encode(share).add_params(theme.brush("x"))
-        return alt.layer(shade, marks, label.encode(y=alt.value(0))).properties(title=title)
+        return alt.layer(shade, marks, label.encode(y=alt.value(10))).properties(title=title)
 
     top = alt.Y("memory_to:Q", scale=up, title=memory_title, axis=alt.Axis(grid=False))
     size = alt.Size(
         "share:Q",
         title="Share of time",
-        scale=alt.Scale(range=[6, 650], zero=True),
+        scale=alt.Scale(range=[8, 900], zero=True),
         legend=alt.Legend(format=".1~%", tickCount=3, symbolFillColor=theme.GREY, titleOrient="left"),
     )
     marks = (
         cells.mark_circle(opacity=0.75).encode(alt.Y("memory:Q", scale=up), size).add_params(theme.brush())
     )
-    return alt.layer(shade.encode(top, y2="memory_from"), marks, label.encode(top)).properties(
+    return alt.layer(shade.encode(top, y2="memory_from"), marks, label.encode(y="label_at:Q")).properties(
         title=title, height=_HEIGHT
     )
+
+
+def _labelled(plane: Plane) -> pl.DataFrame:
+    """Each regime's name and share, on the line between its top two rows of bubbles."""
+    names = [
+        [name, words.share(share)] if width < len(name) + 5 else [f"{name} {words.share(share)}"]
+        for name, share, width in plane.regimes.select(
+            "regime", "share", pl.col("util_to") - pl.col("util_from")
+        ).rows()
+    ]
+    drop = (pl.col("memory_to") - pl.col("memory_from")).clip(upper_bound=2 * plane.cell_height) / 2
+    return plane.regimes.with_columns(name=pl.Series(names), label_at=pl.col("memory_to") - drop)
 
 
 def heatmap(drawn: Heatmap, measure: str, label: str, zone: str, title: alt.Title) -> theme.Chart:
@@ -96,5 +115,5 @@ def heatmap(drawn: Heatmap, measure: str, label: str, zone: str, title: alt.Titl
             tooltip=[alt.Tooltip("row:N", title="Where"), when, alt.Tooltip(f"{measure}:Q", title=label)],
         )
         .add_params(theme.click("cell"))
-        .properties(title=title, width=theme.WIDTH - 40, height=alt.Step(min(36, max(11, 360 // len(rows)))))
+        .properties(title=title, width=theme.WIDTH - 40, height=alt.Step(min(36, max(10, 360 // len(rows)))))
     )

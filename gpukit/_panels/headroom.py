@@ -6,16 +6,16 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis import demand as curves
 from gpukit._analysis import headroom as analysis
-from gpukit._analysis.allocation import allocation
+from gpukit._analysis.allocation import fleet_size
 from gpukit._analysis.mean_peak import mean_peak as mean_and_peak
-from gpukit._analysis.window import window
+from gpukit._analysis.window import queued_pools, window
 from gpukit._charts import headroom as charts
 from gpukit._charts import theme
 from gpukit._panels import Figure, Slider, Stat, Table, panel
 from gpukit._scope import Scope
 
 _WANTED = (
-    "Wanted is what would have been held had every job started at once. Without a job history it is allocated "
+    "Wanted is what would have been held had every job that ran started at once. Without a job history it is allocated "
     "plus pending GPUs, which counts a backlog for as long as it waits."
 )
 
@@ -39,7 +39,7 @@ def headroom(
     if availability is not None and math.isclose(availability, analysis.usual_availability(scope)):
         availability = None
     room = analysis.headroom(scope, availability=availability, growth=growth, margin=margin)
-    weeks = analysis.weekly_headroom(scope, availability=availability, growth=growth).data
+    weeks = room.weeks
     short = room.headroom_gpu_days < 0
     gap = words.count(abs(room.headroom_gpu_days), "GPU-day")
     grown = f"With demand {'up' if growth > 0 else 'down'} {words.share(abs(growth))}, s" if growth else "S"
@@ -58,8 +58,8 @@ def headroom(
     )
     return Figure(
         f"{room.reading}{weekly} With the margin, the fleet is {spare} on average; peaks need more.",
-        chart=charts.balance(room, weeks, scope.timezone, title),
-        data=room.pools,
+        chart=charts.balance(room, scope.timezone, title),
+        data=room.data,
         sql=room.sql,
         stats=[
             Stat(
@@ -100,6 +100,8 @@ def _notes(scope: Scope, room: analysis.Headroom, source: str) -> list[str]:
         "wait are left out.": bool(room.backlog_gpu_days or room.abandoned_gpu_days),
         f"Mean duration x job count would give a headroom of {words.number(room.usual_gpu_days, signed=True)}, "
         "because it leaves out the GPUs per job.": room.usual_gpu_days is not None,
+        "Inference pools are left out, since their replicas hold GPUs whatever the load.": queued_pools(scope)
+        is not scope,
         "The chosen users' demand stands against the whole supply.": bool(scope.selection.user),
         f"Jobs held more than the supply, so availability was above {words.share(room.availability_share)}.": source
         != "measured"
@@ -116,11 +118,15 @@ def mean_peak(scope: Scope) -> Figure:
     data, sql = curves.demand_curve(scope, step, measures=("wanted",))
     title = theme.title(
         f"Demand averaged {words.count(demand.mean_gpus, 'GPU')} and peaked at {words.number(demand.peak_gpus)}",
-        f"GPUs wanted, as the mean of each {step}; the peak is that of a single moment",
+        f"GPUs wanted, as the mean of each {step}. The peak is the level reached 1% of the time.",
     )
     stats = [
         Stat("Mean demand", words.number(demand.mean_gpus), "GPUs"),
-        Stat("Peak demand", words.number(demand.peak_gpus), "GPUs"),
+        Stat(
+            "Peak demand",
+            words.number(demand.peak_gpus),
+            f"GPUs; at most {words.number(demand.highest_gpus)}",
+        ),
     ]
     if demand.jobs_per_day is not None:
         stats += [
@@ -143,20 +149,20 @@ def mean_peak(scope: Scope) -> Figure:
     )
 
 
-def _fleet_size(scope: Scope) -> Slider:
-    gpus = math.ceil(allocation(scope).gpus or 1)
+def _gpus(scope: Scope) -> Slider:
+    gpus = math.ceil(fleet_size(scope) or 1)
     return Slider("GPUs", 1, max(4, 3 * gpus), gpus)
 
 
-@panel("load_duration", gpus=_fleet_size)
+@panel("load_duration", gpus=_gpus)
 def load_duration(scope: Scope, gpus: float | None = None) -> Figure:
     """How much of the time each number of GPUs was wanted, and what a fleet of a given size would cover."""
-    gpus = _fleet_size(scope).default if gpus is None else gpus
-    data, sql = curves.load_duration(scope, curves=("allocated", "wanted"))
+    gpus = _gpus(scope).default if gpus is None else gpus
+    data, sql = curves.load_duration(scope, curves=("allocated", "wanted"), points=500)
     cover = curves.cover(data, gpus)
     title = theme.title(
         f"With {words.count(gpus, 'GPU')}, demand is met {words.share(cover.time_share)} of the time",
-        "Every moment of the period, sorted from the highest demand to the lowest",
+        f"Every moment of the period, sorted from the highest demand ({words.number(data['wanted_gpus'][0])}) to the lowest",
     )
     return Figure(
         f"A fleet of {words.count(gpus, 'GPU')} would be {words.share(cover.used_share)} used by the work that it can "

@@ -26,8 +26,9 @@ _MEANINGS = {
 
 
 def _memory(scope: Scope) -> Choice | None:
-    kinds = regimes.memory_kinds(scope)
-    return Choice("Memory", {_MEMORIES[kind]: kind for kind in kinds}) if len(kinds) > 1 else None
+    kinds = regimes.memory_kinds(scope.narrow(host=None, user=None))
+    options = {"as most samples have it": None, **{_MEMORIES[kind]: kind for kind in kinds}}
+    return Choice("Memory", options) if len(kinds) > 1 else None
 
 
 @panel("scatter", memory=_memory)
@@ -39,21 +40,17 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
     )
     meanings = _MEANINGS | ({"idle": "idle"} if plane.memory == "none" else {})
     largest, held = next(iter(shares)), shares.get("holding memory", 0)
-    base = "GPU time" if plane.timed else "samples"
+    base = "the time" if plane.timed else "the samples"
     finding = f"GPUs were {meanings[largest]} in {words.share(shares[largest])} of {base}"
     if held >= 0.05 and largest != "holding memory":
         finding += f", and held memory with little work in {words.share(held)}"
     drawn = f"{words.count(plane.samples, 'sample')} in cells of {regimes.CELL_PCT} points"
-    names = [
-        f"{name.replace(' ', chr(10))}\n{words.share(share)}"
-        for name, share in plane.regimes.select("regime", "share").rows()
-    ]
     listed = words.listing(
         (f"{words.share(share)} {name}" for name, share in shares.items() if share), limit=6
     )
     return Figure(
-        f"By share of {base}: {listed}.",
-        chart=charts.scatter(plane, names, theme.title(finding, drawn)),
+        f"Shares of {base}: {listed}.",
+        chart=charts.scatter(plane, theme.title(finding, drawn)),
         data=plane.cells,
         sql=plane.sql,
         notes=_caveats(plane),

@@ -110,7 +110,7 @@ def pools(scope: Scope, reference: str | None = None) -> Figure:
         f"Jobs held {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} available "
         f"GPU-hours ({words.share(total.allocated_share, 1)}), {words.period(total.since, total.until, scope.timezone)}."
     )
-    same = equivalent_hours(scope, reference)
+    same = equivalent_hours(scope, data, reference)
     if same.reference and (reference or same.pools["factor"].ne_missing(1).any()):
         shown = same.pools.select(*names, "factor", "factor_basis", pl.col("^.*_equivalent_hours$"))
         tables.append(Table(shown, f"In hours of one {same.reference}", limit=20))

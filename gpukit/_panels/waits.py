@@ -16,7 +16,7 @@ from gpukit._scope import Scope
 
 _WEIGHTS = {"jobs": "on_time_share", "GPUs": "on_time_gpu_share", "GPU-hours": "on_time_gpu_hour_share"}
 _GROUPS = {
-    "size": ("size", "GPUs in the job", "jobs of size {}"),
+    "size": ("size", "GPUs in the job", "jobs of {} GPUs"),
     "user": ("user_name", "User", "{}'s jobs"),
     "account": ("account", "Account", "jobs of account {}"),
     "pool": ("pool", "Pool", "jobs in pool {}"),
@@ -47,6 +47,8 @@ def waits(
     by, (data, sql) = analysis.waits_over_time(scope, by, target_s=target_s)
     column = _WEIGHTS[weight]
     share, judged = getattr(total, column), data.drop_nulls(column)
+    undrawn = total.jobs - int(data["jobs"].sum())
+    early = f"Counted, but not drawn: {words.count(undrawn, 'job')} submitted before the record begins."
     missed = len(judged.filter(pl.col(column) < target))
     title = theme.title(
         f"{words.share(share)} of {weight} started within {words.duration(target_s)}; the "
@@ -76,7 +78,7 @@ def waits(
                 f"{total.pending_jobs:,} pending, {total.abandoned_jobs:,} cancelled",
             ),
         ],
-        notes=_uncounted(total),
+        notes=_uncounted(total) + ([early] if undrawn else []),
     )
 
 
@@ -96,7 +98,7 @@ def wait_groups(scope: Scope, by: str = "size", weight: str = "jobs") -> Figure:
         finding = f"No {by} with many jobs misses the target" if total.jobs else "No job has started"
     else:
         finding = (
-            f"Of {whose.format(worst[key] or 'unknown')}, {words.share(worst[column])} started on time, "
+            f"Of {whose.format(worst[key] or 'unknown').replace('of 1 GPUs', 'of 1 GPU')}, {words.share(worst[column])} started on time, "
             f"against {words.share(getattr(total, column))} overall"
         )
     most = f" The {len(shown)} with most jobs, of {len(data)}." if len(shown) < len(data) else ""
@@ -123,7 +125,7 @@ def queue(scope: Scope, step: str | None = None) -> Figure:
     pending = (
         ""
         if total.pending_gpus is None
-        else f", while jobs waited for {words.number(total.pending_gpus)} more"
+        else f", with {words.count(total.pending_gpus, 'GPU')} pending on average"
     )
     finding = (
         f"{words.share(total.allocated_share)} of available GPU time was allocated{pending}"
@@ -152,7 +154,8 @@ def alarm(scope: Scope) -> Figure:
         f"The expansion alarm rang on {found.days_rung} of {words.count(found.days_checked, 'day')}"
         if found.days_rung
         else "The expansion alarm never rang",
-        f"Means over the {limits.alarm_days} days ending on each day. It rings (shaded) where both pass their limits.",
+        f"Means over {limits.alarm_days} days. It rings (shaded) above {words.share(limits.alarm_allocated_share)} "
+        f"allocated with a mean wait above {limits.alarm_wait_hours:g} h.",
     )
     return Figure(
         f"In the last {limits.alarm_days} days, {words.share(found.allocated_share)} was allocated and the mean "
@@ -163,8 +166,8 @@ def alarm(scope: Scope) -> Figure:
         data=found.days,
         sql=found.sql,
         notes=[
-            "It takes the selected pools together; choose one pool to judge it alone.",
-            analysis.wait_summary(scope).censored,
+            "It takes the selected pools together, inference aside; choose one pool to judge it alone.",
+            f"The waits leave out {words.count(found.never_started, 'job')} that never started.",
         ],
     )
 
