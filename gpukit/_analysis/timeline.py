@@ -52,10 +52,17 @@ class Timeline:
     def mean(self, series: str) -> Any:
         return self.data.filter(series=series)["value"].mean()
 
-    def correlation(self, series: str) -> float | None:
-        """With the busy share, where there are enough points at which both vary."""
-        pair = self.data.filter(series="Busy").join(self.data.filter(series=series), on="ts")
-        return pair.select(pl.corr("value", "value_right").fill_nan(None)).item() if len(pair) >= 12 else None
+    @property
+    def opposed(self) -> str | None:
+        """The host's figure that rises most clearly when the GPUs' busy share falls, if any does."""
+        rivals = self.data.filter(pl.col("series").is_in(["iowait", "CPU busy", "Busiest core"]))
+        links = (
+            rivals.join(self.data.filter(series="Busy"), on="ts")
+            .group_by("series")
+            .agg(pl.len(), link=pl.corr("value", "value_right"))
+            .filter(pl.col("len") >= 12, pl.col("link") <= -0.5)
+        )
+        return links.sort("link")["series"].first()  # type: ignore[return-value]
 
 
 def sampled_hosts(scope: Scope) -> list[str]:

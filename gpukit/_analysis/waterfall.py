@@ -34,6 +34,13 @@ class Waterfall:
     def hours(self, step: str) -> float | None:
         return self.steps.filter(step=step)["gpu_hours"].item()
 
+    @property
+    def largest_drop(self) -> tuple[str, float] | None:
+        """The step that loses most from the nearest known one above it, and how many GPU-hours."""
+        drops = self.steps.select("step", lost=pl.col("gpu_hours") * (1 / pl.col("kept_share") - 1))
+        drops = drops.filter(pl.col("lost").is_finite(), pl.col("lost") > 0)
+        return drops.sort("lost").row(-1) if drops.height else None
+
 
 def pool_steps(scope: Scope) -> Result:
     """A row per pool, with `<step>_gpu_hours` for each step, null where it is unknown."""
@@ -52,7 +59,8 @@ sums as (
         sum(hours * busy_pct) / 100 as busy, sum(hours * active_pct) / 100 as active,
         sum(hours * busy_pct) filter (active_pct is not null) / 100 as busy_while_profiled,
         count(sm_active_pct) > 0 as by_sm
-    from slices group by all qualify held or not bool_or(held) over (partition by cluster, pool)
+    from slices group by cluster, pool, held
+    qualify held or not bool_or(held) over (partition by cluster, pool)
 ),
 scaled as (
     -- Samples that no job can be joined to stand for all the pool's GPUs, allocated or not.

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import polars as pl
 
+from gpukit._analysis.memo import remembered
 from gpukit._causes import (
     communication,
     cpu,
@@ -48,23 +49,22 @@ CAUSES: dict[str, Cause] = {
 }
 
 
+@remembered
 def examine(scope: Scope) -> Examination:
     """Look for every telemetry cause and sign, pool by pool."""
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     checked: set[str] = set()
-    with scope.database.reading():
-        signs = signs_in_records(scope)
-        for work in pools(scope):
-            lacking = {name: lack for name, cause in CAUSES.items() if (lack := cause.lacks(work))}
-            not_checked += [
-                NotChecked(name, lack.needs, lack.why, work.cluster, work.pool)
-                for name, lack in lacking.items()
-            ]
-            if work.rows.height:
-                checked |= CAUSES.keys() - lacking.keys()
-                findings += _find(work, [name for name in CAUSES if name not in lacking])
-                signs += signs_in_samples(work)
+    signs = signs_in_records(scope)
+    for work in pools(scope):
+        lacking = {name: lack for name, cause in CAUSES.items() if (lack := cause.lacks(work))}
+        not_checked += [
+            NotChecked(name, lack.needs, lack.why, work.cluster, work.pool) for name, lack in lacking.items()
+        ]
+        if work.rows.height:
+            checked |= CAUSES.keys() - lacking.keys()
+            findings += _find(work, [name for name in CAUSES if name not in lacking])
+            signs += signs_in_samples(work)
     return Examination(
         tuple(sorted(findings, key=lambda found: (-(found.gpu_hours or 0), -(found.share or 0)))),
         tuple(not_checked),
