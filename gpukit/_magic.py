@@ -5,15 +5,17 @@ from typing import Any
 import duckdb
 import polars as pl
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic import no_var_expand
 
 from gpukit._errors import UsageError
 from gpukit._fleet import Fleet, connect
 from gpukit._panels.framework.output import draw_charts_offline
 
-_READING = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+_READING = {"SELECT", "EXPLAIN", "SET", "VARIABLE_SET", "PRAGMA", "CALL"}
 
 
 def register(ipython: InteractiveShell) -> None:
+    @no_var_expand  # braces and dollars are SQL's own
     def sql(line: str, cell: str | None = None) -> pl.DataFrame | None:
         """Run SQL on the database of the variable `fleet`, or else on $GPUKIT_DB. Gives a Polars frame.
 
@@ -45,7 +47,7 @@ def _run(fleet: Fleet, query: str) -> pl.DataFrame | None:
         statements = duckdb.extract_statements(query)
     except duckdb.Error:
         return fleet.sql(query)  # which explains the mistake
-    if all(statement.type in _READING for statement in statements):
+    if all(statement.type.name in _READING for statement in statements):
         return fleet.sql(query)
     fleet.execute(query)
     return None

@@ -10,6 +10,7 @@ from typing import Any
 
 import altair as alt
 import vl_convert
+from altair.utils import schemapi
 
 from gpukit._charts import theme
 
@@ -22,6 +23,8 @@ _altair_settings = threading.Lock()  # they are global, and panels draw on threa
 
 def use_theme() -> None:
     """Make ours Altair's theme, unless the user has chosen one, so that a restyled chart keeps its look."""
+    # Otherwise Altair validates each part of a chart as it is made, which takes longer than the query.
+    schemapi.disable_debug_mode()
     if alt.theme.active == "default":
         alt.theme.register("gpukit", enable=True)(lambda: {"config": theme.CONFIG})  # type: ignore[typeddict-item]
 
@@ -29,8 +32,7 @@ def use_theme() -> None:
 def to_spec(chart: theme.Chart) -> Spec:
     use_theme()
     with _altair_settings, alt.data_transformers.enable("default", max_rows=None):
-        # Validation takes longer than the query behind a panel; the tests do it instead.
-        return chart.to_dict(validate=False)
+        return chart.to_dict(validate=False)  # the tests validate every panel's chart
 
 
 def to_svg(spec: Spec) -> str:

@@ -55,7 +55,7 @@ def cell(column: str, value: Any, zone: str) -> str:
         case int() | float() | Decimal():
             return _quantity(column, float(value)).replace(words.UNKNOWN, UNKNOWN)
         case datetime():
-            return words.moment(value, zone).removesuffix(" 00:00")
+            return words.moment(value, zone)
         case date():
             return words.day(value)
         case timedelta():

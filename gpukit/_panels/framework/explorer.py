@@ -79,7 +79,8 @@ class Explorer:
             print(self)
 
     def _show(self) -> None:
-        if self._bar and self._still:
+        if self._bar:
             self._bar.show(self._scope, self._compare)
+        if self._still:
             note = markup.text("p", f"{self!r}. Run the notebook to change them.", "gk-period")
             self._still.update(note, repr(self))

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 from html import escape
 from pathlib import Path
 
+import polars as pl
+import polars.selectors as cs
+
 from gpukit import _words as words
 from gpukit._charts import drawing
 from gpukit._charts.theme import Chart
@@ -70,6 +73,7 @@ def table_html(table: Table, zone: str, number: int = 0) -> str:
     shown = table.frame.drop(table.hide, strict=False).head(table.limit)
     if shown.is_empty():
         return ""
+    shown = shown.with_columns(_as_days(column) for column in shown.select(cs.datetime()))
     kinds = {name: "gk-number" if dtype.is_numeric() else "" for name, dtype in shown.schema.items()}
     head = tag("tr", (text("th", cells.heading(name) or " ", kind) for name, kind in kinds.items()))
     rows = (
@@ -90,6 +94,11 @@ def table_html(table: Table, zone: str, number: int = 0) -> str:
         ),
         "gk-table",
     )
+
+
+def _as_days(moments: pl.Series) -> pl.Series:
+    """Dates, if every moment is a midnight."""
+    return moments.dt.date() if (moments == moments.dt.truncate("1d")).all() else moments
 
 
 def _cell(column: str, content: str, kind: str) -> str:

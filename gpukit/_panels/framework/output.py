@@ -1,5 +1,7 @@
 """Getting things into a cell's output: live with a still to be saved, or as a part of a report."""
 
+import time
+from collections.abc import Callable
 from uuid import uuid4
 
 import altair as alt
@@ -11,6 +13,9 @@ from gpukit._charts import drawing
 from gpukit._charts.theme import Chart
 from gpukit._panels.framework import markup
 from gpukit._panels.framework.view import FigureView, static_text
+from gpukit._panels.framework.worker import Worker
+
+_PAUSE_S = 1.5
 
 _for_report = False
 
@@ -40,6 +45,7 @@ class Still:
     def __init__(self, widget: ipywidgets.Widget) -> None:
         self._class = f"gk-still-{uuid4().hex}"
         self._handle = DisplayHandle()
+        self._painter = Worker()
         hidden = ipywidgets.HTML(
             f"<style>.{self._class} {{display: none}}</style>", layout={"display": "none"}
         )
@@ -51,6 +57,16 @@ class Still:
         style = markup.tag("style", static_text("figure.css", "still.css"))
         content = markup.tag("div", style + html, f"gk-still {self._class}")
         self._handle.update({"text/html": content, "text/plain": plain}, raw=True)
+
+    def update_later(self, paint: Callable[[], tuple[str, str]]) -> None:
+        """Once the changes pause, since a picture takes longer to make than the live chart."""
+
+        def task() -> None:
+            time.sleep(_PAUSE_S)
+            self._painter.stop_if_stale()
+            self.update(*paint())
+
+        self._painter.submit(task)
 
 
 def draw_charts_offline() -> None:

@@ -92,11 +92,12 @@ class Panel:
             outcome = self._settled()
             output.show_html(outcome.html(markup.report_chart), outcome.figure.sentence)
         elif output.is_notebook():
-            self._still = output.Still(self._widget())
-            self._worker.submit(self._update)
+            still = output.Still(self._drawn_widget())
+            # The cell stays busy until it is drawn, so that a notebook run by a script keeps the result.
+            still.update(*_still(self._settled()))
+            self._still = still
         else:
             print(self)
-        # The cell stays busy until its panel is drawn, so that a notebook run from a script keeps the result.
         error = self._settled().error
         if error and not isinstance(error, GpukitError):
             raise error
@@ -163,20 +164,15 @@ class Panel:
             html = outcome.html(markup.live_chart)
             self._worker.stop_if_stale()
             self._screen.show(outcome, html)
+            if self._still:
+                self._still.update_later(lambda: _still(outcome))
         self._screen.show_detail(self._detail[1]._drawn_widget() if self._detail else None)
         self._screen.idle()
-        if self._still and not self._detail:
-            self._worker.stop_if_stale()
-            self._still.update(outcome.html(markup.still_chart), outcome.figure.sentence)
-
-    def _widget(self) -> ipywidgets.Widget:
-        self._screen = self._screen or Screen(self._on_control, self._on_message, self._catch_up)
-        return self._screen.widget
 
     def _drawn_widget(self) -> ipywidgets.Widget:
-        widget = self._widget()
+        self._screen = self._screen or Screen(self._on_control, self._on_message, self._catch_up)
         self._worker.submit(self._update)
-        return widget
+        return self._screen.widget
 
     def _show_progress(self, share: float | None, text: str) -> None:
         if self._screen:
@@ -225,6 +221,10 @@ def _open(outcome: Outcome, chosen: Picked | Open) -> Panel:
         Declaration("selection", lambda _scope: figure, {}, compare=False), outcome.inputs.scope, {}
     )
     return Panel(inputs, Outcome(inputs, figure, outcome.zone, error=failure))
+
+
+def _still(outcome: Outcome) -> tuple[str, str]:
+    return outcome.html(markup.still_chart), outcome.figure.sentence
 
 
 def _typed(value: Any, zone: str) -> Any:

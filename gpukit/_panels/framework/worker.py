@@ -25,7 +25,7 @@ def progress(done: float, total: float, text: str = "") -> None:
 class Worker:
     """Runs one task at a time. A new task replaces the waiting one, and makes the running one stale."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report = lambda _share, _text: None) -> None:
         self.report = report
         self._lock = threading.Lock()
         self._waiting: Callable[[], None] | None = None

@@ -1,0 +1,31 @@
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from gpukit._charts import drawing, theme
+
+START = datetime(2026, 3, 1, tzinfo=UTC)
+HOUR = timedelta(hours=1)
+
+
+def test_times_are_drawn_as_the_sites_wall_clock():
+    chart = theme.chart(pl.DataFrame({"ts": [START]}), "Asia/Tokyo").mark_point()
+    spec = drawing.to_spec(chart.encode(theme.time_x("ts", "Asia/Tokyo")))
+    assert list(spec["datasets"].values()) == [[{"ts": "2026-03-01T09:00:00"}]]
+    assert "Time (Asia/Tokyo)" in drawing.to_svg(spec)
+
+
+def test_each_series_breaks_where_it_skips_a_step():
+    hours = [("a", 0), ("a", 1), ("a", 5), ("b", 7), ("b", 8)]
+    frame = pl.DataFrame([{"pool": pool, "ts": START + hour * HOUR, "busy": 1} for pool, hour in hours])
+    gaps = theme.with_gaps(frame, "ts", HOUR, by=["pool"]).filter(pl.col("busy").is_null())
+    assert gaps.rows() == [("a", START + 2 * HOUR, None)]
+
+
+def test_a_png_of_chinese_names_warns_only_where_no_font_has_them(monkeypatch):
+    chinese, plain = {"title": "训练"}, {"title": "Zoë"}
+    monkeypatch.setattr(drawing, "has_cjk_font", lambda: False)
+    assert "fonts-noto-cjk" in drawing.font_warning(chinese)
+    assert drawing.font_warning(plain) is None
+    monkeypatch.setattr(drawing, "has_cjk_font", lambda: True)
+    assert drawing.font_warning(chinese) is None
