@@ -98,6 +98,18 @@ class Fleet:
         """Run SQL that changes the database, to keep views and tables of your own. Filters do not apply."""
         return _user_sql.write(self._scope, statement)
 
+    def waits(self, by: str | None = None) -> pl.DataFrame:
+        """On-time share and waits of GPU jobs, in all or by day, week, month, size, user, account or pool."""
+        from gpukit._analysis.waits import waits
+
+        return waits(self._fresh(), by).data
+
+    def allocation(self) -> pl.DataFrame:
+        """Installed, available and allocated GPU-hours of each pool."""
+        from gpukit._analysis.allocation import pool_hours
+
+        return pool_hours(self._fresh()).data
+
     def verdict(self) -> "Verdict":
         """Whether there are enough GPUs, why, and what to fix or buy."""
         from gpukit._verdict import decide

@@ -143,7 +143,7 @@ def _name_filter(relation: str, columns: list[str], name: str, values: str) -> s
         return f"{job} in (select cluster, job_id, attempt from jobs where {column} in ({values}))"
     if name == "user" and {"host", "ts"} <= set(columns):
         return (
-            "exists (select from jobs join job_hosts using (cluster, job_id, attempt) "
+            "exists (from jobs join job_hosts using (cluster, job_id, attempt) "
             f"where user_name in ({values}) and cluster = {relation}.cluster "
             f"and short_host(job_hosts.host) = short_host({relation}.host) "
             f"and {relation}.ts >= started_at and {relation}.ts < held_until)"

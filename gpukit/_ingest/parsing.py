@@ -14,7 +14,7 @@ from gpukit._ingest.sources import Resume, Source
 from gpukit._readers import prefixes
 from gpukit._readers.date_order import DateOrderChangedError
 from gpukit._readers.format import Format
-from gpukit._readers.log import HEAD_BYTES, Log
+from gpukit._readers.log import Log
 from gpukit._readers.registry import FORMATS
 
 DEFECT = "gpukit failed on this file, which is a defect; please report it with a few of the lines"
@@ -115,7 +115,7 @@ class _Reading:
         source.bookmark.complete = complete
         # What a reader concludes from the head holds only once the head can no longer grow.
         appendable = self._format.resumable and not (self._task.prefixed or log.encoding)
-        if complete and appendable and log.memory.position.offset >= HEAD_BYTES:
+        if complete and appendable and log.outgrows_head:
             whole = {kind: count - self._torn_counts[kind] for kind, count in self._counts.items()}
             source.bookmark.resume = Resume(log.checkpoint, **whole)
         zone, clock = log.options.timezone, log.memory.clock

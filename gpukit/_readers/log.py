@@ -49,6 +49,10 @@ class Log:
         with RawFile(self.path) as raw:
             return raw.read(HEAD_BYTES)
 
+    @property
+    def outgrows_head(self) -> bool:
+        return len(self.head_bytes) == HEAD_BYTES
+
     @cached_property
     def encoding(self) -> str | None:
         return wide_encoding(self.head_bytes)
@@ -63,7 +67,7 @@ class Log:
     def head(self) -> list[str]:
         """The first lines, blank ones included."""
         lines = self.head_text.split("\n")
-        cut = len(self.head_bytes) == HEAD_BYTES and len(lines) > 1
+        cut = self.outgrows_head and len(lines) > 1
         return lines[:-1] if cut or not lines[-1] else lines
 
     @cached_property

@@ -7,7 +7,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._store.quoting import literal
 
-_COMMON = {
+COMMON_COLUMNS = {
     "cluster": "The cluster.",
     "pool": "The set of GPUs behind one or more queues.",
     "host": "The machine.",
@@ -40,7 +40,7 @@ def store_comments(connection: Connection, script: str) -> None:
         statements.append(
             f"comment on {kind} {relation} is {literal(' '.join(above.replace('--', '').split()))}"
         )
-        described = _COMMON | _column_comments(body, columns[relation])
+        described = COMMON_COLUMNS | _column_comments(body, columns[relation])
         statements += [
             f'comment on column {relation}."{column}" is {literal(described[column])}'
             for column in columns[relation]

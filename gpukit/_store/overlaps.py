@@ -65,13 +65,14 @@ def _flag(connection: Connection, table: str) -> list[str]:
         create or replace temp table rivals as
         with candidates as (
             select r.* replace (coalesce(cluster, (from _default_cluster)) as cluster), r.rowid as place,
-                line is not distinct from torn_line as torn
+                line is not distinct from torn_line as torn, format
             from _{table} r join _sources using (source_id) where {_within("contested", table)}
         )
         select a.place, any_value(a.source_id) as source_id,
             bool_or(if(a.torn != b.torn, a.torn,
                 {covers("b", "a")} and (b.source_id < a.source_id or not ({covers("a", "b")})))) as outdone,
-            bool_and(not a.torn and not b.torn and ({" or ".join(f"a.{v} != b.{v}" for v in values)}) is true) as clashes
+            bool_and(a.format = b.format and not a.torn and not b.torn
+                and ({" or ".join(f"a.{v} != b.{v}" for v in values)}) is true) as clashes
         from candidates a join candidates b
         on {" and ".join(f"a.{key} is not distinct from b.{key}" for key in keys)} and a.source_id != b.source_id
         group by a.place;

@@ -2,7 +2,7 @@
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store import schema, usage
+from gpukit._store import schema, summaries, usage
 from gpukit._store.capacity import fill_capacity
 from gpukit._store.overlaps import mark_duplicates
 from gpukit._store.queues import fill_queue_pools
@@ -30,6 +30,7 @@ def refresh(connection: Connection) -> list[str]:
         fill_capacity(connection, sites)
         schema.run_derived(connection, "5*")
     usage.refresh(connection)
+    summaries.refresh(connection, everything=records_changed or labels_changed)
     connection.execute("delete from _stale")
     return warnings
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from statistics import mode
 
 from gpukit._errors import UnreadableError, suggest
 from gpukit._readers.delimited import SEPARATORS, cells_of, simplify
@@ -84,7 +85,14 @@ def find_layout(log: Log) -> Layout:
     elif not header:
         layout.fields = _assume_fields(log, rows)
     if rows:
-        _find_lead(layout, header, rows[len(rows) // 2])
+        names = layout.fields or [simplify(cell) for cell in cells_of(header or "", separator)]
+        first = cells_of(header, separator)[0] if header and not given else None
+        # Several rows vote, since any one may be damaged.
+        layout.lead, layout.lead_pattern = mode(
+            _lead(cells_of(row, separator), names, first) for row in rows[:7]
+        )
+    if layout.lead and layout.fields:
+        layout.fields = [layout.lead, *layout.fields]
     if header and not given:
         layout.fields = layout.fields_in(with_lead_separated(layout, header)) or []
     return layout
@@ -94,29 +102,22 @@ def with_lead_separated(layout: Layout, text: str) -> str:
     return re.sub(layout.lead_pattern, rf"\1{layout.separator}\2", text) if layout.lead_pattern else text
 
 
-def _find_lead(layout: Layout, header: str | None, row: str) -> None:
-    names = layout.fields or [simplify(cell) for cell in cells_of(header or "", layout.separator)]
-    cells = cells_of(row, layout.separator)
-    is_time = re.match(DATE_LINE, cells[0]) or re.fullmatch(r"\d{10}(\.\d+)?", cells[0])
-    spaced = next((lead for lead, pattern in _LEADS.items() if re.match(pattern, cells[0])), None)
-    if spaced == "timestamp" and names[0] == "timestamp" and not re.search(r":.* \d{4}[-/]", cells[0]):
-        spaced = None  # the rest is AM, PM or a zone
-    if spaced == "host" and (is_time or names[0] in ("name", "gpuname")):
-        spaced = None
-    if spaced:
-        layout.lead, layout.lead_pattern = spaced, _LEADS[spaced]
-    elif len(cells) == len(names) + 1 and cells[-1] and (is_time or re.match(r"[A-Za-z]", cells[0])):
-        layout.lead = "timestamp" if is_time else "host"
-    elif header and not layout.fields and names[0] not in KNOWN_FIELDS:
-        first = cells_of(header, layout.separator)[0]
-        if (
-            re.match(DATE_LINE, first)
-            or first == cells[0]
-            or re.sub(r"\d", "", first) == re.sub(r"\d", "", cells[0])
-        ):
-            layout.lead = "timestamp" if is_time else "host"
-    if layout.lead and layout.fields:
-        layout.fields = [layout.lead, *layout.fields]
+def _lead(cells: list[str], names: list[str], first_heading: str | None) -> tuple[str | None, str | None]:
+    """What stands before the fields in a row, and its pattern if only a space follows it."""
+    first = cells[0]
+    is_time = re.match(DATE_LINE, first) or re.fullmatch(r"\d{10}(\.\d+)?", first)
+    # After nvidia-smi's own stamp comes only AM, PM or a zone; after a model's first word, the rest of it.
+    if re.match(_LEADS["timestamp"], first) and (
+        names[0] != "timestamp" or re.search(r":.* \d{4}[-/]", first)
+    ):
+        return "timestamp", _LEADS["timestamp"]
+    if re.match(_LEADS["host"], first) and not is_time and names[0] not in ("name", "gpuname"):
+        return "host", _LEADS["host"]
+    unnamed = len(cells) == len(names) + 1 and cells[-1] and (is_time or first[:1].isalpha())
+    on_header_too = first_heading is not None and re.sub(r"\d", "", first_heading) == re.sub(r"\d", "", first)
+    if unnamed or (on_header_too and names[0] not in KNOWN_FIELDS):
+        return "timestamp" if is_time else "host", None
+    return None, None
 
 
 def _check(given: list[str], rows: list[str], separator: str) -> None:

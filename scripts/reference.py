@@ -1,0 +1,125 @@
+"""Writes the parts of the docs that come from the code: python -m scripts.reference"""
+
+import inspect
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import typer.main
+
+import gpukit
+from gpukit._cli.commands import app
+from gpukit._readers.registry import FORMATS
+from gpukit._site import Thresholds
+from gpukit._store.comments import COMMON_COLUMNS
+from gpukit._store.schema import public_relations
+
+DOCS = Path(__file__).parents[1] / "docs"
+_GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(names: list[str], rows: list[list[object]]) -> Iterator[str]:
+    for row in (names, ["---"] * len(names), *rows):
+        yield "| " + " | ".join(str(cell).replace("|", "\\|") for cell in row) + " |"
+    yield ""
+
+
+def command_list() -> dict[str, Any]:
+    return typer.main.get_command(app).commands  # type: ignore[attr-defined]
+
+
+def commands() -> Iterator[str]:
+    for name, command in command_list().items():
+        yield f"## gpukit {name}\n\n{command.help}\n"
+        rows: list[list[object]] = []
+        for parameter in command.params:
+            is_option = parameter.opts[0].startswith("-")
+            written = [*parameter.opts, parameter.metavar or ""] if is_option else [parameter.name.upper()]
+            default = f" Default: `{parameter.default}`." if isinstance(parameter.default, Path) else ""
+            rows.append([f"`{' '.join(written).strip()}`", f"{parameter.help or ''}{default}"])
+        yield from _table(["Argument", "Meaning"], rows) if rows else ()
+
+
+def formats() -> Iterator[str]:
+    for kind in dict.fromkeys(format.kind for format in FORMATS.values()):
+        yield f"## {kind}\n\n```sh"
+        entries = (f"# {f.name}: {f.summary}\n{f.record}" for f in FORMATS.values() if f.kind == kind)
+        yield "\n\n".join(entries) + "\n```\n"
+
+
+def thresholds() -> Iterator[str]:
+    source = inspect.getsource(Thresholds)
+    rows: list[list[object]] = []
+    for name in Thresholds.__struct_fields__:
+        default = getattr(Thresholds(), name)
+        remark = re.search(rf"^    {name}:.*# (.*)$", source, re.MULTILINE)
+        shown = "unset" if default is None else list(default) if isinstance(default, tuple) else default
+        rows.append([f"`{name}`", shown, remark[1] if remark else ""])
+    yield from _table(["Key", "Default", "Note"], rows)
+
+
+def schema() -> dict[str, tuple[str, list[tuple[str, str, str]]]]:
+    """Each public relation's comment, and its columns with their types and comments."""
+    with tempfile.TemporaryDirectory() as folder:
+        described = gpukit.connect(Path(folder, "empty.duckdb")).sql("""
+            select table_name, r.comment, column_name, lower(data_type), c.comment
+            from duckdb_columns() c join (
+                select table_name, comment from duckdb_tables() union select view_name, comment from duckdb_views()
+            ) r using (table_name) where not internal order by column_index""")
+    rows = described.rows()
+    return {
+        name: (next(row[1] for row in rows if row[0] == name), [row[2:] for row in rows if row[0] == name])
+        for name in public_relations()
+    }
+
+
+def sql() -> Iterator[str]:
+    yield "## Columns that many tables share\n"
+    yield from _table(["Column", "Meaning"], [[f"`{name}`", text] for name, text in COMMON_COLUMNS.items()])
+    for name, (comment, columns) in schema().items():
+        shared = [column for column, _, text in columns if text == COMMON_COLUMNS.get(column)]
+        yield f"## {name}\n\n{comment} Shared columns: {', '.join(f'`{column}`' for column in shared)}.\n"
+        own: list[list[object]] = [
+            [f"`{column}`", kind.replace("timestamp with time zone", "timestamptz"), text]
+            for column, kind, text in columns
+            if column not in shared
+        ]
+        yield from _table(["Column", "Type", "Meaning"], own) if own else ()
+
+
+def signature(function: Callable[..., Any]) -> str:
+    declared = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in declared.parameters.values() if p.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def api() -> Iterator[str]:
+    def entry(name: str, member: Any) -> str:
+        call = signature(member) if inspect.isfunction(member) else ""
+        summary = " ".join((inspect.getdoc(member) or "").split())
+        return f"- **`{name}{call}`** {summary}"
+
+    yield "## Fleet\n"
+    yield entry("gpukit.connect", gpukit.connect)
+    yield from (
+        entry(f"fleet.{name}", m) for name, m in vars(gpukit.Fleet).items() if not name.startswith("_")
+    )
+    yield "\n## Calculators\n"
+    functions = {name: getattr(gpukit, name) for name in gpukit.__all__ if name != "connect"}
+    yield from (entry(f"gpukit.{name}", f) for name, f in functions.items() if inspect.isfunction(f))
+
+
+_PARTS = {part.__name__: part for part in (commands, formats, thresholds, sql, api)}
+
+
+def up_to_date(page: str) -> str:
+    return _GENERATED.sub(
+        lambda found: found[1] + "\n".join(_PARTS[found[2]]()).strip() + "\n" + found[3], page
+    )
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        path.write_text(up_to_date(path.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,164 @@
+"""Kills, full disks, locks and versions."""
+
+import resource
+import subprocess
+import sys
+import threading
+
+import duckdb
+import pytest
+
+import gpukit
+from gpukit._store import schema
+from tests.smi_logs import samples, smi_log, total
+
+# Kills itself with SIGKILL just before its nth commit.
+DOOMED = """
+import os, sys, contextlib
+from gpukit._store import transaction as module
+real, left = module.transaction, int(sys.argv[1])
+@contextlib.contextmanager
+def doomed(connection):
+    global left
+    with real(connection):
+        yield
+        left -= 1
+        if not left:
+            os.kill(os.getpid(), 9)
+module.transaction = doomed
+import gpukit
+from gpukit._ingest import writer
+from gpukit._readers import blocks
+writer.COMMIT_ROWS, blocks.BLOCK_BYTES = 1000, 150_000
+gpukit.connect(sys.argv[2]).ingest(sys.argv[3])
+"""
+
+
+def assert_complete(path, rows):
+    fleet = gpukit.connect(path)
+    assert samples(fleet, "count(*), count(distinct ts)") == [(rows, rows)]
+    assert fleet.sql("select sum(samples), (select sum(row_count) from sources) from _gpu_slices").row(0) == (
+        rows,
+        rows,
+    )
+
+
+@pytest.mark.parametrize(("grown", "commit"), [(False, 1), (False, 3), (False, 5), (False, 6), (True, 2)])
+def test_a_kill_at_any_commit_is_mended_by_a_rerun(tmp_path, grown, commit):
+    log, path = tmp_path / "a.csv", tmp_path / "a.duckdb"
+    if grown:
+        log.write_text(smi_log(0, 1200)[:-6])
+        gpukit.connect(path).ingest(log)
+    log.write_text(smi_log(0, 3600))
+    assert subprocess.run([sys.executable, "-c", DOOMED, str(commit), path, log]).returncode == -9
+    assert gpukit.connect(path).ingest(log).ok
+    assert_complete(path, 7200)
+
+
+def test_a_full_disk_is_explained_and_mended_by_a_rerun(fleet, cli, tmp_path):
+    (tmp_path / "a.csv").write_text(smi_log(0, 20_000))
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    refused = cli("ingest", "a.csv", "--db", fleet.path, preexec_fn=little_room)
+    assert (refused.returncode, "free space" in refused.stderr) == (1, True)
+    assert total(fleet) == 0
+    fleet.ingest(tmp_path / "a.csv")
+    assert_complete(fleet.path, 40_000)
+
+
+def test_an_ingest_gets_through_beside_two_busy_readers(fleet, cli, tmp_path):
+    (tmp_path / "a.csv").write_text(smi_log(0, 50))
+    done, seen = threading.Event(), set()
+
+    def keep_reading():
+        while not done.is_set():
+            seen.add(total(fleet))
+        seen.add(total(fleet))
+
+    readers = [threading.Thread(target=keep_reading) for _ in range(2)]
+    for reader in readers:
+        reader.start()
+    status = cli("ingest", "a.csv", "--db", fleet.path).returncode
+    done.set()
+    for reader in readers:
+        reader.join()
+    assert (status, seen) == (0, {0, 100})
+
+
+def test_the_wait_for_a_lock_is_bounded_and_names_the_holder(fleet, cli, monkeypatch):
+    monkeypatch.setenv("GPUKIT_LOCK_WAIT_S", "0.2")
+    with duckdb.connect(fleet.path):
+        refused = cli("sql", "select 1", "--db", fleet.path)
+    assert refused.returncode == 1
+    assert all(word in refused.stderr for word in ("locked", "PID", "GPUKIT_LOCK_WAIT_S"))
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ("update _meta set value = '99' where key = 'format_version'", "newer gpukit"),
+        ("drop table _meta", "not a gpukit database"),
+    ],
+)
+def test_a_database_that_is_not_ours_is_refused_untouched(fleet, tmp_path, change, says):
+    fleet.execute(change)
+    before = fleet.path.read_bytes()
+    for use in (lambda: gpukit.connect(fleet.path), lambda: fleet.ingest(tmp_path)):
+        with pytest.raises(gpukit.GpukitError, match=says):
+            use()
+    assert fleet.path.read_bytes() == before
+
+
+def test_a_log_given_as_the_database_is_left_alone(tmp_path):
+    (tmp_path / "a.csv").write_text(smi_log(0, 5))
+    with pytest.raises(gpukit.GpukitError):
+        gpukit.connect(tmp_path / "a.csv").ingest(tmp_path)
+    assert (tmp_path / "a.csv").read_text() == smi_log(0, 5)
+
+
+def test_a_migration_runs_once_and_keeps_rows_and_the_users_own_tables(ingest_text, monkeypatch):
+    fleet = ingest_text(smi_log(0, 5))
+    fleet.execute(
+        "create table mine as select 7 as n; create view busy as from gpu_samples where util_pct > 10"
+    )
+    migrations = [lambda connection: connection.execute("alter table _gpu_samples add column fan_pct double")]
+    monkeypatch.setattr(schema, "MIGRATIONS", migrations)
+    for _ in range(2):
+        assert_complete(fleet.path, 10)
+    assert fleet.sql("select count(fan_pct), (from mine), (select count(*) from busy) from _gpu_samples").row(
+        0
+    ) == (0, 7, 6)
+
+
+def test_a_failed_migration_changes_nothing(ingest_text, monkeypatch):
+    fleet = ingest_text(smi_log(0, 5))
+    with monkeypatch.context() as patch, pytest.raises(duckdb.Error):
+        patch.setattr(
+            schema, "MIGRATIONS", [lambda connection: connection.execute("delete from _gpu_samples; oops")]
+        )
+        gpukit.connect(fleet.path)
+    assert_complete(fleet.path, 10)
+
+
+def test_a_users_table_survives_a_release_that_takes_its_name(fleet, monkeypatch):
+    fleet.execute("create table racks as select 7 as n")
+    script = schema.derived_sql() + "\ncreate or replace view racks as select 1 as n;"
+    monkeypatch.setattr(schema, "derived_sql", lambda pattern="*": script if pattern == "*" else "")
+    assert fleet.sql("select (from racks), (from racks_of_user)").row(0) == (1, 7)
+
+
+def test_a_plain_client_sees_the_rows_and_a_comment_on_everything(sample_fleet):
+    with duckdb.connect(sample_fleet.path, read_only=True) as plain:
+        assert plain.sql("select count(*) > 0 from gpu_samples").fetchall() == [(True,)]
+        assert plain.sql(
+            "select tags['storage_version'] from duckdb_databases() where not internal"
+        ).fetchall() == [("v1.0.0+",)]
+        uncommented = plain.sql("""
+            select table_name, name from (
+                select table_name, column_name as name, comment, internal from duckdb_columns()
+                union all select table_name, '', comment, internal from duckdb_tables()
+                union all select view_name, '', comment, internal from duckdb_views())
+            where not internal and table_name[1] != '_' and coalesce(comment, '') = ''""")
+        assert uncommented.fetchall() == []
