@@ -11,6 +11,7 @@ from gpukit._scope import Result, Scope
 
 STEPS = ("installed", "available", "allocated", "busy", "effective")
 
+_RECORDED = "cluster, pool, since, until, columns('^(installed|availab|allocated_gpu)')"
 _NO_RECORD = """select null::varchar as cluster, null::varchar as pool, null::timestamptz as since,
     null::timestamptz as until, null::double as installed_gpu_hours, null::double as available_gpu_hours,
     null::double as allocated_gpu_hours, null::double as availability_share where false"""
@@ -48,7 +49,7 @@ def pool_steps(scope: Scope) -> Result:
         recorded, missing = pool_hours(scope).sql, None
     except MissingDataError as error:
         recorded, missing = _NO_RECORD, error
-    result = scope.query(f"""with recorded as ({recorded}),
+    result = scope.query(f"""with recorded as (select {_RECORDED} from ({recorded})),
 slices as (
     select s.*, sampled_s * gpu_share / 3600 as hours, coalesce(sm_active_pct, tensor_active_pct) as active_pct
     from ({rollup_sql(scope, "_gpu_slices")}) s left join recorded r using (cluster, pool)
