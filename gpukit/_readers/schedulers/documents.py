@@ -47,7 +47,7 @@ def _paths(head: str) -> frozenset[str]:
 
 
 def objects(log: Log, place: str, shape: type[Shape]) -> Iterator[tuple[int, Shape]]:
-    """Each object with its number. Only what `shape` names is kept, and a misfit's values are never quoted."""
+    """Each object with its number. Only what `shape` names is kept, and no reject quotes a value."""
     for number, value in items(log, place):
         try:
             yield number, msgspec.convert(value, shape, strict=False)

@@ -13,7 +13,8 @@ from gpukit._readers.schedulers.records import Job, clock_seconds, job_frames, j
 # A job's name, account and category can hold colons, so the numbers around them are the anchors.
 _START = (
     r"(?P<qname>[^:\n]+):(?P<hostname>[^:\n]+):[^:\n]*:(?P<owner>[^:\n]+):(?P<job_name>.*?):(?P<job_number>\d+):"
-    r"(?P<account>.*?):-?\d+:(?P<submission_time>0|\d{9,16}):(?P<start_time>0|\d{9,16}):(?P<end_time>0|\d{9,16}):"
+    r"(?P<account>[^:]*|[^:\d].*?):-?\d+:"
+    r"(?P<submission_time>0|\d{9,16}):(?P<start_time>0|\d{9,16}):(?P<end_time>0|\d{9,16}):"
     r"(?P<failed>\d+):(?P<exit_status>-?\d+):"
 )
 _LINE = re.compile(

@@ -1,4 +1,4 @@
-"""The parts of Kubernetes objects that are read. Nothing else is kept, a container's environment least of all."""
+"""The parts of Kubernetes objects that are read. A container's environment is never among them."""
 
 import re
 from datetime import UTC, datetime
@@ -13,7 +13,10 @@ Quantities = dict[str, Quantity]
 
 _QUANTITY = re.compile(r"(\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)([KMGTP]i|[numkMGTP])?", re.ASCII)
 _FACTORS = {
-    **{None: 1, "n": 1e-9, "u": 1e-6, "m": 1e-3},
+    None: 1,
+    "n": 1e-9,
+    "u": 1e-6,
+    "m": 1e-3,
     **{prefix: 1000**power for power, prefix in enumerate("kMGTP", 1)},
     **{f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTP", 1)},
 }

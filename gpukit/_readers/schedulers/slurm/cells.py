@@ -1,5 +1,6 @@
 """Lines cut into cells, mending the rows that free text has widened or broken over several lines."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -82,9 +83,8 @@ class Cutter:
 
     def _records(self, odd: pl.DataFrame) -> Iterator[tuple[int, int, str]]:
         """Odd lines with `GAP` between their cells, and the short ones joined to those that follow them."""
-        first_text = self._shapes.index(TEXT) if TEXT in self._shapes else self._width
         previous = -1
-        for place, number, text, listing in odd.iter_rows():
+        for place, number, text, listing in odd.select("place", "line", "text", "listing").iter_rows():
             if place != previous + 1 or len(self._open) >= MAX_RECORD_LINES:
                 self.close()
             previous = place
@@ -92,7 +92,7 @@ class Cutter:
             if whole.count(GAP) >= self._width - 1:
                 self.close()
                 yield number, listing, whole
-            elif self._open or (self.layout.separator and whole.count(GAP) >= first_text):
+            elif self._open or self._may_go_on(whole):
                 self._open.append((number, listing, text))
                 joined = self._with_gaps("\n".join(part for _, _, part in self._open))
                 if joined.count(GAP) >= self._width - 1:
@@ -100,6 +100,13 @@ class Cutter:
                     self._open = []
             else:
                 self._log.reject(number, self._wrong_width(whole))
+
+    def _may_go_on(self, text: str) -> bool:
+        """Whether a short line is sound as far as a column that can hold a line break."""
+        if not self.layout.separator or TEXT not in self._shapes:
+            return False
+        leading = self._shapes[: self._shapes.index(TEXT)]
+        return re.match("".join(f" *(?:{shape}) *{GAP}" for shape in leading), text[:2000]) is not None
 
     def _with_gaps(self, text: str) -> str:
         # Only a spreadsheet quotes cells; Slurm's own quotes are part of a value.

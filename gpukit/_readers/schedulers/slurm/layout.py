@@ -1,4 +1,4 @@
-"""How a table is laid out: delimited by anything, in fixed columns or between blanks; with or without a header."""
+"""How a table is laid out: delimited, in fixed columns or between blanks; with a header or without."""
 
 import re
 from collections import Counter

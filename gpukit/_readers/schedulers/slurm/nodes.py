@@ -51,12 +51,12 @@ def read_nodes(log: Log, tables: Iterable[pl.DataFrame], listings: Listings) -> 
         in_use.append(_per_host(nodes.filter(pl.col("gpus") > 0, pl.col("allocated_gpus").is_not_null())))
     if lacks_gpus:
         log.warn(
-            f"the GRES of some nodes is missing or cut short, so their GPUs are unknown. Use: {_recipes.NODES}"
+            f"GRES is missing or cut short, so the GPUs of some nodes are unknown. Use: {_recipes.NODES}"
         )
     if in_use and len(hosts := _per_host(pl.concat(in_use))):
         # Partitions that share a node become one pool, so any one of them can stand for it.
         by_queue = hosts.group_by("listing", "cluster", queue=pl.col("queues").list.first())
-        yield listings.pool_samples(by_queue.agg(pl.sum("allocated_gpus"), capacity_gpus=pl.sum("gpus")))
+        yield listings.pool_samples(by_queue.agg(pl.sum("allocated_gpus")))
 
 
 def node_frames(rows: Iterable[dict[str, Any]]) -> Iterator[pl.DataFrame]:
@@ -67,7 +67,7 @@ def node_frames(rows: Iterable[dict[str, Any]]) -> Iterator[pl.DataFrame]:
 
 
 def _per_host(nodes: pl.DataFrame) -> pl.DataFrame:
-    columns = nodes.select("listing", "cluster", "host", "queues", "gpus", "allocated_gpus")
+    columns = nodes.select("listing", "cluster", "host", "queues", "allocated_gpus")
     return columns.unique(["listing", "cluster", "host"], keep="first", maintain_order=True)
 
 

@@ -77,7 +77,7 @@ def parse_tres(text: str) -> Resources:
 
 def parse_gres(text: str) -> Resources:
     """`gpu:a100:4(S:0-1),tmp:300G`, in any of the spellings of sinfo, squeue and old sacct."""
-    if text.endswith("+") and not re.search(r"gpu[^,]*:\d+\(", text) or text.lower() == "n/a":
+    if (text.endswith("+") and not re.search(r"gpu[^,]*:\d+\(", text)) or text.lower() == "n/a":
         return Resources()
     typed: dict[str, float] = {}
     for item in re.sub(r"\([^)]*(?:\)|$)", "", text.lower().replace(":(null)", "")).split(","):

@@ -44,7 +44,8 @@ _VOCABULARY = shape.Vocabulary(
     unused={
         r"(admin|system)?comment|constraints|extra|submitline|workdir|std(in|out|err)|container": shape.TEXT,
         r"tresusage\w*|flags|licenses": shape.WORDS,
-        r"gid|priority|associd|dbindex|ntasks|cputime(raw)?|derivedexitcode|(total|user|system)cpu": shape.NUMBER,
+        r"gid|priority|associd|dbindex|ntasks|cputime(raw)?|\w+exitcode": shape.NUMBER,
+        r"(total|user|system)cpu": shape.NUMBER,
         r"(ave|max|min|req|consumed|planned|resv|reservation|qos|wckey|derived)\w*": shape.WORD,
         r"group|layout|blockid|mcslabel|failednode|sluid": shape.WORD,
     },

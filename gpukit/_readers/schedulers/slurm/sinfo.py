@@ -47,7 +47,7 @@ _VOCABULARY = shape.Vocabulary(
     unused={
         "reason|comment|extra": shape.TEXT,
         r"(avail_|active_)?features\w*": shape.WORDS,
-        r"avail(able)?|time(limit|stamp)?|s:c:t|sockets|cores|threads|weight|tmp_disk|disk|groups": shape.WORD,
+        r"avail(able)?|time(limit|stamp)?|s:c:t|sockets|cores|threads|weight|(tmp_)?disk|groups": shape.WORD,
         r"allocmem|free_?mem|cpus?_?load|node_?addr|nodes\(.*|nodeai\w*|socketcorethread|version": shape.WORD,
     },
     accepts=_accepts,

@@ -1,0 +1,76 @@
+import pytest
+
+from gpukit._errors import UnreadableError
+
+ATTEMPTS = "select job_id, state, gpus, queue_wait_s, gpu_hours from jobs order by job_id, attempt"
+
+
+@pytest.mark.parametrize("cut_after", [0, 3, 5])
+def test_pbs_history_in_one_file_or_two(ingest_text, recorded, cut_after):
+    lines = recorded("pbs/made_up.log").splitlines(keepends=True)
+    for day, part in enumerate(filter(None, [lines[:cut_after], lines[cut_after:]])):
+        fleet = ingest_text("".join(part), f"2026030{day}")
+    assert fleet.sql(ATTEMPTS).rows() == [
+        ("10", "requeued", 8, 60, pytest.approx(4 / 3)),
+        ("10", "completed", 8, 240, 8),
+        ("11", "cancelled", 8, None, None),
+        ("12[3]", "failed", 8, 4000, pytest.approx(4 / 3)),
+        ("13", "pending", 8, None, None),
+    ]
+    assert fleet.sql("select censored_wait_s from jobs where job_id = '11'").item() == 300
+
+
+def test_pbs_values(read, recorded):
+    jobs = read(recorded("pbs/made_up.log"))
+    assert jobs.rows("account", "queue", "gpu_model", "hosts", "mem_mib", "time_limit_s")[0] == (
+        *("lab a=1", "gpu", "a100", ["g1", "g2"], 65_536, 172_800),
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpus"),
+    [
+        ("nodes=2:ppn=28:gpus=2+g7:gpus=1", 5),
+        ("gpu=2", 2),
+        ("nodect=1:ppn=24:gpu=4:reqmem=1:gpu", 4),
+        ("select=3:ncpus=1:ngpus=2", 6),
+        ("nodes=4:ppn=8", 0),
+    ],
+)
+def test_pbs_spellings_of_gpus(read, asked, gpus):
+    record = (
+        f"03/02/2026 11:00:00;E;6.srv;start=1772445600 end=1772449200 Exit_status=-29 Resource_List.{asked}\n"
+    )
+    assert read(record).rows("gpus", "state") == [(gpus, "timeout")]
+
+
+def test_lsf(read, recorded):
+    jobs = read(recorded("lsf/made_up.acct") + '"JOB_FINISH" "10.1" 17724\n')
+    assert jobs.rows("job_id", "state", "gpus", "hosts") == [
+        ("1", "completed", 4, ["g1", "g2"]),
+        ("2[7]", "timeout", 3, ["g1"]),
+        ("3", "cancelled", 8, []),
+        ("4", "failed", 0, ["c1"]),
+    ]
+    assert jobs.rows("account", "time_limit_s", "started_at")[2] == ("vision", 7200, None)
+    assert list(jobs.rejects) == [6]
+
+
+def test_bjobs_points_to_the_accounting_file(read):
+    with pytest.raises(UnreadableError, match=r"lsb\.acct"):
+        read("JOBID USER STAT QUEUE JOB_NAME SUBMIT_TIME\n1 ann RUN gpu *ain Mar  2 10:00\n")
+
+
+def test_grid_engine(ingest_text, recorded):
+    fleet = ingest_text(recorded("gridengine/made_up_accounting"))
+    assert fleet.sql(ATTEMPTS).rows() == [
+        *(("1", "completed", 2, 60, 2), ("2.4", "timeout", 1, 60, 1)),
+        *(("3", "completed", 4, 60, 4), ("4", "completed", 0, 60, 0)),
+    ]
+    assert fleet.sql("select name, time_limit_s from jobs where job_id = '1'").row(0) == ("lr:0:1", 7200)
+    assert "per slot" in fleet.sql("select notes from sources").item()
+
+
+def test_grid_engine_json_lines(ingest_text, recorded):
+    fleet = ingest_text(recorded("gridengine/made_up.jsonl"))
+    assert fleet.sql(ATTEMPTS).rows() == [("1", "completed", 1, 60, 1), ("2", "failed", 2, 60, 2)]
