@@ -69,7 +69,7 @@ def waiting(scope: Scope) -> Figure:
     kinds = {cause_name("capacity"): "More GPUs", cause_name("unexplained"): "Not known"}
     return Figure(
         f"Jobs waited {words.count(round(workings.inquiry.waiting.hours), 'hour')} in all. "
-        f"{words.share(unexplained)} of that is unexplained: the job had room, and nothing on record held it.",
+        f"{words.share(unexplained)} of that is unexplained: the job had room, and no log says why.",
         chart=charts.waiting(split, kinds, title),
         data=split,
         notes=[
@@ -100,6 +100,13 @@ def trust(scope: Scope) -> Figure:
     )
 
 
+def _grade(name: str, share: float, ratio: float, correlation: float) -> str:
+    return (
+        f"{name}: the share within {words.points(share, signed=False)}, the mean and p95 within {ratio:g}x, "
+        f"and a weekly correlation of at least {correlation:g}."
+    )
+
+
 def _assumptions(workings: Workings) -> list[str]:
     study, graded, limits = workings.inquiry.study, workings.forecast.trust, workings.case.site.thresholds
     cluster, user_limits = study.model.cluster, study.model.limits[study.pool]
@@ -113,10 +120,8 @@ def _assumptions(workings: Workings) -> list[str]:
     ]
     held_out = f"The policy that fits every other week best is {graded.held_out} on the weeks between."
     return [
-        f"Green is within {words.points(limits.green_on_time_share, signed=False)} of the on-time share, "
-        f"{limits.green_wait_ratio:g}x of the mean and p95, and correlated at {limits.green_correlation:g}; amber, "
-        f"{words.points(limits.amber_on_time_share, signed=False)}, {limits.amber_wait_ratio:g}x and "
-        f"{limits.amber_correlation:g}.",
+        _grade("Green", limits.green_on_time_share, limits.green_wait_ratio, limits.green_correlation),
+        _grade("Amber", limits.amber_on_time_share, limits.amber_wait_ratio, limits.amber_correlation),
         *([held_out] if graded.held_out else []),
         f"In the replay {words.listing(read)}.",
     ]

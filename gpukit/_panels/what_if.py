@@ -152,13 +152,15 @@ def what_if(
     changed = {"What if": what.curve} if changes != WhatIf() or policy else {}
     data = tables.curves(changed | {_TODAY: _today(scope).curve}, [*_ends(sized), gpus])
     title = theme.title(
-        f"With {words.count(gpus, 'GPU')}, {words.share(share)} of jobs in pool {what.workings.case.pool} would be on time",
+        f"With {words.count(gpus, 'GPU')}, {words.share(share)} of jobs "
+        f"in pool {what.workings.case.pool} would be on time",
         "Jobs expected on time, with the history replayed on each size",
     )
     marks = {"Today": what.gpus} | ({"Chosen": gpus} if gpus != what.gpus else {})
     band = _band(sized)
     return Figure(
-        f"That {'meets' if share >= target else 'misses'} the target of {words.share(target)}. {_size_sentence(what, sized)}",
+        f"That {'meets' if share >= target else 'misses'} the target of {words.share(target)}. "
+        + _size_sentence(what, sized),
         chart=charts.sizing(data, target, marks, band, title),
         data=data,
         stats=[

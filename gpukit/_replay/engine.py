@@ -212,7 +212,7 @@ def _choose_nodes(s: State, pool: Record, job: Record) -> bool:
 
 @_compiled
 def _best_node(s: State, pool: Record, job: Record) -> int:
-    """The fullest that has room, or the emptiest. `pool.crowded` notes one that lacked only CPUs or memory."""
+    """The fullest that has room, or the emptiest. `pool.crowded` notes one short of CPUs or memory."""
     best, least, most = -1, job.each.gpus - EPSILON, math.inf
     for index, free in enumerate(s.free_gpus):
         node = s.nodes[index]

@@ -116,7 +116,8 @@ def whole_pool(scope: Scope) -> Scope:
 
 def optional(measure: Callable[[Scope], T], scope: Scope) -> T | None:
     try:
-        return measure(scope)
+        with scope.database.reading():
+            return measure(scope)
     except MissingDataError:
         return None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpukit import _words as words
 from gpukit._causes import Finding
-from gpukit._verdict.result import Verdict
+from gpukit._verdict.result import Remedy, Verdict
 from gpukit._verdict.wording import capital, cause_name, remedy_names, span
 
 _WIDTH = 100
@@ -30,12 +30,7 @@ def sections(verdict: Verdict) -> dict[str, list[Item]]:
         "Evidence": [Item(line) for line in _evidence(verdict)],
         "Pools": [Item(_pool_line(pool)) for pool in verdict.pools if several],
         "Findings, the most costly first": list(_findings(verdict)),
-        "Remedies, each replayed alone": [
-            Item(
-                f"{capital(r.action)}{f' in {r.pool}' if several else ''}: {words.share(r.on_time_share)} on time"
-            )
-            for r in verdict.remedies
-        ],
+        "Remedies, each replayed alone": [_remedy(remedy, several) for remedy in verdict.remedies],
         "Also worth a look": _few([Item(f"{sign.summary} {sign.advice}") for sign in verdict.signs]),
         "Not checked": list(_not_checked(verdict)),
     }
@@ -62,7 +57,12 @@ def _evidence(verdict: Verdict) -> Iterator[str]:
         yield f"The waiting, by what stood in the way: {', '.join(shares)}."
     if needed := verdict.gpus_needed:
         condition = f", if you {remedy_names(needed.assumes)}" if needed.assumes else ""
-        yield f"The target takes {span(needed.low, needed.high)} GPUs in all{condition}, with no margin for growth."
+        yield f"The target takes {span(needed.low, needed.high)} GPUs in all, with no margin{condition}."
+
+
+def _remedy(remedy: Remedy, name_pool: bool) -> Item:
+    where = f" in {remedy.pool}" if name_pool else ""
+    return Item(f"{capital(remedy.action)}{where}: {words.share(remedy.on_time_share)} on time")
 
 
 def _pool_line(pool: Verdict) -> str:
@@ -129,7 +129,7 @@ def as_html(verdict: Verdict, brief: bool = False) -> str:
     """The three lines, and unless `brief` the sections."""
     answer, reason, action = map(escape, verdict.headline)
     head = (
-        f'<div style="border-left:5px solid {_TONES[verdict.enough]};padding:.3em 0 .3em 1em;margin:.4em 0 .9em">'
+        f'<div style="border-left:5px solid {_TONES[verdict.enough]};padding:.3em 1em;margin:.4em 0 .9em">'
         f'<div style="font-size:1.45em;font-weight:650;line-height:1.25;margin-bottom:.35em">{answer}</div>'
         f'<div style="margin:.25em 0"><b>Why.</b> {reason}</div>'
         f'<div style="margin:.25em 0"><b>What to do.</b> {action}</div></div>'
@@ -141,7 +141,8 @@ def as_html(verdict: Verdict, brief: bool = False) -> str:
         if not brief
     )
     # The classes keep MathJax away from the dollar signs in commands.
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="max-width:56em;line-height:1.45">{head}{body}</div>'
+    style = "max-width:56em;line-height:1.45"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{head}{body}</div>'
 
 
 def _html_item(item: Item) -> str:

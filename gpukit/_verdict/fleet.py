@@ -42,20 +42,19 @@ def combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
     worst = ranked[0]
     waits, hours = optional(wait_summary, scope), optional(allocation, whole_pool(scope))
     met = [pool.target_met for pool in pools if pool.target_met is not None]
-    gpus = hours.gpus if hours else None
     return replace(
         worst,
-        headline=_headline(ranked, gpus),
+        headline=_headline(ranked),
         cluster=worst.cluster if len({pool.cluster for pool in pools}) == 1 else None,
         pool=None,
         since=hours.since if hours else None,
         until=hours.until if hours else None,
-        gpus=gpus,
+        gpus=hours.gpus if hours else None,
         target_met=False if worst.target_met is False else _all_met(ranked) if met else None,
         on_time_share=waits.on_time_share if waits else None,
         allocated_share=hours.allocated_share if hours else None,
         gpus_needed=_gpus_needed(ranked),
-        evidence=tuple(f"{worst.pool}: {line}" for line in worst.evidence),
+        evidence=worst.evidence,
         findings=costliest_first(finding for pool in pools for finding in pool.findings),
         remedies=tuple(remedy for pool in ranked for remedy in pool.remedies),
         signs=tuple(sign for pool in ranked for sign in pool.signs),
@@ -97,7 +96,7 @@ def _all_met(pools: Sequence[Verdict]) -> bool:
     return not any(pool.target_met is False and pool.enough != "unknown" for pool in pools)
 
 
-def _headline(ranked: Sequence[Verdict], gpus: float | None) -> Headline:
+def _headline(ranked: Sequence[Verdict]) -> Headline:
     worst = ranked[0]
     answer, reason, action = worst.headline
     alike = [pool for pool in ranked if (pool.enough, pool.cause) == (worst.enough, worst.cause)]
@@ -105,7 +104,8 @@ def _headline(ranked: Sequence[Verdict], gpus: float | None) -> Headline:
     if worst.enough == "yes":
         gpus = sum(pool.gpus or 0 for pool in ranked if pool.enough == "yes") or None
         condition = ", once a cheaper cause is fixed" if worst.target_met is False else ""
-        answer = f"Yes: {wording.enough_gpus(gpus)}{', once the pools share them' if worst.cause == 'pool_walls' else condition}."
+        condition = ", once the pools share them" if worst.cause == "pool_walls" else condition
+        answer = f"Yes: {wording.enough_gpus(gpus)}{condition}."
         reason = (
             f"In pool {worst.pool}: {reason}"
             if worst.target_met is not None or worst.cause == "none"

@@ -25,7 +25,7 @@ _COMPARED_GROWTH = 0.1  # the purchase that remedies are ranked beside, where no
 
 @dataclass(frozen=True)
 class Workings:
-    """What lies behind a verdict, for charts and what-ifs. With no fitting policy there is no plan or size."""
+    """What lies behind a verdict, for charts and what-ifs. A plan and a size need a policy that fits."""
 
     case: Case
     inquiry: Inquiry
@@ -60,7 +60,7 @@ def investigate(case: Case, study: Study) -> Workings:
     assumed = [] if case.target_met else remedies.configuration(plan.suspects)
     curve = Curve(forecast, forecast.trust.policies[0], case.hours.gpus, assumed)
     sizing = size_pool(curve, forecast.target)
-    # Limits that hardly bind on a full cluster, or only do harm to lift there, may be all that binds on a larger.
+    # Limits that hardly bind on a full cluster may be all that binds on a larger one.
     if sizing.low is None and (limit := user_limits.examine(inquiry)) and limit.cause not in sizing.assumes:
         sizing = size_pool(replace(curve, suspects=[*assumed, limit]), forecast.target)
         suspects = [*(suspect for suspect in suspects if suspect.cause != limit.cause), limit]
@@ -190,7 +190,7 @@ def _evidence(workings: Workings) -> list[str]:
         )
     if plan and plan.starving:
         lines.append(
-            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs, so it counts for nothing."
+            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs, and gets no credit."
         )
     if sizing and sizing.with_unserved:
         lines.append("The higher size also serves the jobs that waited past the target and never ran.")
@@ -198,9 +198,7 @@ def _evidence(workings: Workings) -> list[str]:
         kept = [suspect for suspect in sizing.curves[0].suspects if suspect.cause != "user_limits"]
         ceiling = replace(sizing.curves[0], suspects=kept).ceiling
         if ceiling < workings.forecast.target:
-            lines.append(
-                f"With the per-user limits kept, no size reaches the target: it stops near {words.share(ceiling)}."
-            )
+            lines.append(f"With the per-user limits kept, no size gets much past {words.share(ceiling)}.")
     if sizing and sizing.low and sizing.low > gpus and plan and plan.enough != "no":
         lines.append(
             "The size needed leaves out any fix to machines or jobs: it is what to buy if those fail."

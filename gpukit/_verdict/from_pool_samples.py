@@ -36,7 +36,8 @@ def measure_fits(scope: Scope) -> Fits | None:
 moves as (select pool, t, {moves} from changes group by all),
 levels as (
     select pool, t, lead(t) over in_time - t as seconds, {levels}
-    from (select distinct t from moves) cross join (select distinct pool from moves) left join moves using (pool, t)
+    from (select distinct t from moves) cross join (select distinct pool from moves)
+    left join moves using (pool, t)
     window in_time as (partition by pool order by t)
 ),
 balances as (
@@ -107,7 +108,7 @@ def _walls(case: Case, fits: Fits, reason: str) -> Finding:
         share=hours / allocated if allocated else None,
         summary=f"Jobs queue in {case.pool} while other pools' GPUs sit idle.",
         evidence=(reason,),
-        advice=pool_walls.advice([case.pool], [pool for pool in fits.lenders if pool != case.pool]),
+        advice=pool_walls.advice(case.pool, [pool for pool in fits.lenders if pool != case.pool]),
     )
 
 

@@ -26,7 +26,7 @@ def shortfall(case: Case) -> tuple[str, str] | None:
     if unknown > limits.unknown_gpus_share * total:
         return (
             f"The history does not say how many GPUs {words.share(unknown / total)} of the jobs had.",
-            "Export the jobs with AllocTRES, or, if they held whole nodes, ingest them with --gpus-per-node N.",
+            "Export the jobs with AllocTRES or, if they held whole nodes, ingest with --gpus-per-node N.",
         )
     if total and not submitted:
         return (
@@ -36,8 +36,9 @@ def shortfall(case: Case) -> tuple[str, str] | None:
     jobs = waits.jobs if waits else 0
     if jobs < limits.min_jobs or case.hours.days < limits.min_days or case.hours.basis != "jobs":
         return (
-            f"The record holds {words.count(jobs, 'started GPU job')} over {words.duration(case.hours.days * 86400)}; "
-            f"a verdict takes {words.number(limits.min_jobs)} over {words.count(limits.min_days, 'day')}.",
+            f"The record holds {words.count(jobs, 'started GPU job')} over "
+            f"{words.duration(case.hours.days * 86400)}; a verdict takes "
+            f"{words.number(limits.min_jobs)} over {words.count(limits.min_days, 'day')}.",
             "Widen the filters, or export a longer history: three months is best.",
         )
     return None
@@ -98,7 +99,8 @@ def inference(case: Case) -> Verdict:
     """Pods start at once even on a saturated pool, so waits say nothing here."""
     band, measured = _band(case), optional(latency, case.scope)
     services = measured.data.drop_nulls("stable") if measured else pl.DataFrame()
-    overloaded = band is not None and band.busy_pct > case.site.thresholds.overload_pct
+    overload_pct = case.site.thresholds.overload_pct
+    overloaded = band is not None and band.busy_pct > overload_pct
     waste = case.costliest_waste(case.telemetry.findings)
     evidence = [band.sentence] if band else []
     findings, unchecked = [], []
@@ -113,7 +115,8 @@ def inference(case: Case) -> Verdict:
         unchecked.append(NotChecked("capacity", _recipes.LATENCY, "No inference latency is recorded."))
     else:
         evidence += [
-            f"P99 of {service or 'the service'} is {words.number(rest)} ms at rest and {words.number(load)} ms under load."
+            f"P99 of {service or 'the service'} is {words.number(rest)} ms at rest "
+            f"and {words.number(load)} ms under load."
             for service, rest, load in services.select("service", "rest_p99_ms", "load_p99_ms").iter_rows()
         ]
         enough, cause, headline = _by_latency(case, band, bool(services["stable"].all()), overloaded, waste)
@@ -129,7 +132,7 @@ def inference(case: Case) -> Verdict:
                     headline.action,
                 )
             )
-    warning = f"Pool {case.pool} is over {words.percent(case.site.thresholds.overload_pct)} busy: a sign of overload."
+    warning = f"Pool {case.pool} is over {words.percent(overload_pct)} busy: a sign of overload."
     return case.verdict(
         enough,
         cause,
@@ -147,7 +150,8 @@ def _by_latency(
     case: Case, band: _Band | None, stable: bool, overloaded: bool, waste: Finding | None
 ) -> tuple[Enough, str, Headline]:
     gpus = wording.the_gpus(case.hours.gpus)
-    reason = f"P99 latency {'holds' if stable else 'does not hold'} under load. {band.sentence if band else ''}".strip()
+    reason = f"P99 latency {'holds' if stable else 'does not hold'} under load."
+    reason += f" {band.sentence}" if band else ""
     if stable and overloaded:
         action = "Add replicas before traffic grows."
         return (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukit._replay import Cluster, Nodes, Policy, simulate
+from gpukit._replay import POLICIES, Cluster, Nodes, simulate
 from gpukit._replay.model import Floats, Mask, Placement
 from gpukit._site import PoolSettings
 from gpukit._verdict.history import History
@@ -14,8 +14,9 @@ from gpukit._verdict.occupancy import Occupancy, held_by_owner, moments_for
 from gpukit._verdict.queue import Queue
 
 _LONGEST_LATENCY_S = 300
-_RESERVATIONS = (1, 8)
-_JOBS_TO_COMPARE = 50_000
+_DEEP_BACKFILL = 8  # reservations; Slurm plans for many waiting jobs, simpler schedulers for one
+_CLEARLY_CLOSER = 1.5
+_JOBS_TO_COMPARE = 30_000
 _LONGEST_WAIT_S = 30 * 86400
 _FEWEST_CASES = 10
 # An undeclared limit must explain this share of the waiting that had room, and be broken by this few starts.
@@ -70,21 +71,28 @@ def placement(history: History, machines: Machines) -> Placement:
     return "spread" if fuller > max(emptier, _FEWEST_CASES) else "packed"
 
 
-def reservations(history: History, cluster: Cluster, target_s: float) -> int:
-    """Whether backfill kept nodes for one waiting job or for several: whichever gives closer waits."""
-    first = np.argsort(history.workload.queued_s, kind="stable")[:_JOBS_TO_COMPARE]
-    jobs = history.workload.take(np.sort(first))
+def closest_cluster(history: History, machines: Machines, target_s: float) -> Cluster:
+    """Settle what the record does not show outright by the variant whose waits, job by job, come closest."""
+    cluster = machines.cluster
+    if cluster.placement == "anywhere":
+        return cluster
+    jobs = history.workload.take(
+        np.sort(np.argsort(history.workload.queued_s, kind="stable")[:_JOBS_TO_COMPARE])
+    )
+    variants = [cluster, replace(cluster, reservations=_DEEP_BACKFILL)]
+    if (jobs.gpus % cluster.node_size(0)).any():
+        others: list[Placement] = ["anywhere"] if len(machines.stay_row) else ["anywhere", "spread"]
+        variants += [replace(cluster, placement=other) for other in others]
 
     def scaled(wait_s: Floats) -> Floats:
         return np.log1p(np.minimum(wait_s, _LONGEST_WAIT_S) / max(target_s, 1))
 
-    def error(depth: int, policy: Policy) -> float:
-        replayed = simulate(jobs, replace(cluster, policy=policy, reservations=depth)).wait_s
-        return float(np.abs(scaled(replayed) - scaled(history.wait_s[jobs.origin])).sum())
+    def error(variant: Cluster) -> float:
+        replays = (simulate(jobs, replace(variant, policy=policy)).wait_s for policy in POLICIES)
+        least = min(np.abs(scaled(wait_s) - scaled(history.wait_s[jobs.origin])).sum() for wait_s in replays)
+        return float(least * (1 if variant.placement == cluster.placement else _CLEARLY_CLOSER))
 
-    if cluster.placement == "anywhere":
-        return 1
-    return min(_RESERVATIONS, key=lambda depth: min(error(depth, "backfill"), error(depth, "fairshare")))
+    return min(variants, key=error)
 
 
 def host_resources(history: History, machines: Machines) -> Nodes:

@@ -62,7 +62,7 @@ class History:
         return self.selected & self.started & (self.asked.pool == pool)
 
     def unserved(self, pool: int, after_s: float) -> Workload:
-        """Jobs that waited that long and never ran. Each is taken to run as long as its owner's latest job."""
+        """Jobs that waited that long and never ran. Each would run as long as its owner's latest job."""
         runs = pl.DataFrame({"owner": self.asked.owner, "run": self.asked.run_s}, nan_to_null=True)
         guess = pl.col("run").forward_fill().over("owner").fill_null(pl.median("run"))
         run_s = np.fmin(runs.select(guess).to_series().to_numpy(), self.asked.limit_s)

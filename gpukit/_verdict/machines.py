@@ -22,6 +22,7 @@ class Machines:
     stay_row: Ints  # the history's stays on known nodes
     stay_node: Ints
     outages_logged: bool
+    node_size_known: bool
 
 
 def load_machines(scope: Scope, history: History) -> Machines:
@@ -58,7 +59,14 @@ from (select *, short_host(host) as short_name from _gpu_hosts) left join (
         placement="anywhere" if None in node_sizes else "packed",
     )
     logged = scope.frame(f"select count(*) > 0 from node_events where cluster = {literal(history.cluster)}")
-    return Machines(cluster, tuple(table["host"]), _ints(stays["row"]), _ints(stays["node"]), logged.item())
+    return Machines(
+        cluster=cluster,
+        names=tuple(table["host"]),
+        stay_row=_ints(stays["row"]),
+        stay_node=_ints(stays["node"]),
+        outages_logged=logged.item(),
+        node_size_known=None not in node_sizes,
+    )
 
 
 def _ints(values: pl.Series) -> Ints:

@@ -1,6 +1,6 @@
 """Pools as the replay sees them: their history, their nodes, and a scheduler that behaves as recorded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,8 +71,8 @@ def build_model(scope: Scope, cluster: str, pools: tuple[str, ...]) -> Model:
             max_jobs=_by_owner(history, [limit.jobs for limit in limits]),
             max_gpus=_by_owner(history, [limit.gpus for limit in limits]),
         )
-    depth = habits.reservations(history, machines.cluster, scope.site_of(cluster).target.wait_s)
-    machines = with_cluster(machines, reservations=depth)
+    closest = habits.closest_cluster(history, machines, scope.site_of(cluster).target.wait_s)
+    machines = replace(machines, cluster=closest)
     return Model(history, machines, tuple(limits), tuple(waiting))
 
 

@@ -58,7 +58,14 @@ def substantial(inquiry: Inquiry, suspects: Sequence[Suspect], target_met: bool)
         )
         return not target_met and (explains or cures)
 
-    return [suspect for suspect in suspects if matters(suspect)]
+    major = [suspect for suspect in suspects if matters(suspect)]
+    # A near miss is not answered with a purchase while small remedies would close it.
+    every = [suspect for suspect in suspects if matters(suspect) or gains[suspect.cause] > 0]
+    if len(every) > len(major):
+        base = Trial(forecast.trust.policies[0])
+        with_major, with_every = (forecast.fair_share(base, remedied(base, some)) for some in (major, every))
+        return every if with_major < forecast.target <= with_every else major
+    return major
 
 
 def alone(forecast: Forecast, suspects: Sequence[Suspect]) -> dict[str, float]:
@@ -75,7 +82,8 @@ def make_plan(forecast: Forecast, suspects: Sequence[Suspect], traces: Sequence[
     chosen, losses = _helpful(forecast, bases[0], list(suspects))
     forecast.study.outcomes((remedied(base, chosen) for base in bases), "Replaying the remedies together")
     together = tuple(forecast.fair_share(base, remedied(base, chosen)) for base in bases)
-    enough = _enough(forecast, together, estimated=any(_counts(suspect, losses) for suspect in chosen))
+    estimated = any(suspect.finding.estimated and suspect.direct for suspect in chosen)
+    enough = _enough(forecast, together, estimated)
     return Plan(
         suspects=tuple(chosen),
         alone=singly,
@@ -93,7 +101,7 @@ def configuration(suspects: Sequence[Suspect]) -> list[Suspect]:
 def _helpful(
     forecast: Forecast, base: Trial, suspects: list[Suspect]
 ) -> tuple[list[Suspect], dict[str, float]]:
-    """The suspects less any whose remedy does harm beside the others, and what leaving each out would lose."""
+    """The suspects whose remedies do no harm together, and what leaving each out would lose."""
     whole = remedied(base, suspects)
     without = {s.cause: remedied(base, (other for other in suspects if other is not s)) for s in suspects}
     forecast.study.outcomes([whole, *without.values()], "Replaying the remedies together")
@@ -103,11 +111,6 @@ def _helpful(
         harmful = min(losses, key=losses.__getitem__)
         return _helpful(forecast, base, [suspect for suspect in suspects if suspect.cause != harmful])
     return suspects, losses
-
-
-def _counts(suspect: Suspect, losses: dict[str, float]) -> bool:
-    """Whether the result rests on this suspect's estimated stall."""
-    return suspect.finding.estimated and (suspect.direct or losses[suspect.cause] > _NOISE)
 
 
 def _enough(forecast: Forecast, together: Sequence[float], estimated: bool) -> Enough:

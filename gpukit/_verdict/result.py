@@ -39,7 +39,7 @@ class Remedy:
 class Verdict:
     """Whether there are enough GPUs, why, and how many would do.
 
-    `headline` holds the answer, the reason and the action. `pools` holds a verdict like this one for each pool.
+    `headline` holds the answer, the reason and the action. `pools` holds a verdict for each pool.
     """
 
     schema_version: ClassVar[int] = 1

@@ -36,7 +36,7 @@ class Curve:
         return trial._replace(policy=self.new_policy or trial.policy)
 
     def share_at(self, gpus: float) -> float:
-        """Where the replay is harsher than the record, GPUs not yet bought get no credit for the difference."""
+        """Where the replay is harsher than the record, GPUs not yet bought get no credit for that."""
         forecast, base = self.forecast, Trial(self.policy)
         share = forecast.share(base, self.trial(gpus))
         replayed = forecast.study.outcome(self.trial(gpus)).overall.on_time_share

@@ -1,4 +1,4 @@
-"""How well each policy's replay matches the record. Wrong models each match one figure, so four are compared."""
+"""How well each policy's replay matches the record. A wrong model can match any one figure."""
 
 import math
 from collections.abc import Iterable

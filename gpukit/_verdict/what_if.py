@@ -104,7 +104,7 @@ def _size(studies: Sequence[Study], gpus: int | None, nodes: int | None) -> floa
             f"A size is for one pool, and this selection has {pools}. Choose with where(pool=...)."
         )
     check_count(**({"gpus": gpus} if nodes is None else {"nodes": nodes}))
-    if nodes and studies[0].model.cluster.placement == "anywhere":
+    if nodes and not studies[0].model.machines.node_size_known:
         raise UsageError(
             "The size of a node is unknown. Give `gpus`, or declare gpus_per_node in gpukit.toml."
         )

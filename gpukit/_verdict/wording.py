@@ -67,7 +67,8 @@ def service(case: Case) -> str:
     if (waits.on_time_share or 0) >= target.share:
         share = _short_of(waits.strict_on_time_share, target.share)
         return f"Counting jobs that never ran, {share} start within {within}, against a target of {goal}"
-    return f"Only {_short_of(waits.on_time_share, target.share)} of jobs start within {within}, against a target of {goal}"
+    share = _short_of(waits.on_time_share, target.share)
+    return f"Only {share} of jobs start within {within}, against a target of {goal}"
 
 
 def _short_of(share: float | None, target: float) -> str:
@@ -118,7 +119,8 @@ def too_few(case: Case, plan: Plan, needed: GpusNeeded | None, advice: str) -> H
     answer = f"No: {the_gpus(case.hours.gpus)} cannot keep up"
     answer += f"; it takes {span(needed.low, needed.high)}." if needed else "."
     if plan.suspects:
-        rest = f"and every fix short of buying reaches only {_short_of(plan.together[0], case.site.target.share)}"
+        best = _short_of(max(plan.together), case.site.target.share)
+        rest = f"and all the fixes short of buying reach only {best}"
     else:
         rest = "and no fix short of buying would change that"
     return Headline(answer, f"{service(case)}, {rest}.", advice)
@@ -152,15 +154,16 @@ def record(case: Case) -> list[str]:
     waits, lines = case.waits, []
     if waits and waits.jobs:
         lines.append(
-            f"{case.period}: {words.count(waits.jobs, 'GPU job')} started, {words.share(waits.on_time_share, 1)} "
-            f"on time ({words.share(waits.on_time_gpu_hour_share)} by GPU-hours). The mean wait was "
-            f"{words.duration(waits.mean_wait_s)}, and one job in twenty waited over {words.duration(waits.p95_wait_s)}."
+            f"Pool {case.pool}, {case.period}: {words.count(waits.jobs, 'GPU job')} started, "
+            f"{words.share(waits.on_time_share, 1)} on time ({words.share(waits.on_time_gpu_hour_share)} by "
+            f"GPU-hours). The mean wait was {words.duration(waits.mean_wait_s)}, and one job in twenty "
+            f"waited {words.duration(waits.p95_wait_s)} or more."
         )
     if waits and (never := waits.pending_jobs + waits.abandoned_jobs):
         lines.append(
             f"{words.count(never, 'more job')} never ran ({words.number(waits.abandoned_jobs)} cancelled, "
-            f"{words.number(waits.pending_jobs)} still pending); {words.number(waits.censored_late_jobs)} of them "
-            "had waited past the target."
+            f"{words.number(waits.pending_jobs)} still pending); "
+            f"{words.number(waits.censored_late_jobs)} of them had waited past the target."
         )
     if case.hours.allocated_share is not None:
         lines.append(f"Jobs held {words.share(case.hours.allocated_share, 1)} of the available GPU-hours.")
@@ -170,8 +173,8 @@ def record(case: Case) -> list[str]:
 def confidence(trust: Trust) -> str:
     best = trust.fits[0]
     match = (
-        f"A replay under {POLICY_NAMES[best.policy]} puts {words.share(best.figures.on_time_share)} of jobs on "
-        f"time with a mean wait of {words.duration(best.figures.mean_wait_s)}; the record has "
+        f"A replay under {POLICY_NAMES[best.policy]} puts {words.share(best.figures.on_time_share)} of jobs "
+        f"on time with a mean wait of {words.duration(best.figures.mean_wait_s)}; the record has "
         f"{words.share(trust.recorded.on_time_share)} and {words.duration(trust.recorded.mean_wait_s)}."
     )
     if trust.overfull:

@@ -17,7 +17,7 @@ _SPREAD = (
 )
 _STRANDED = (
     "Free GPUs are stranded on nodes whose CPUs or memory other jobs have taken.",
-    "Keep CPUs and memory for each GPU: cap what a job may take per GPU, and what CPU jobs may take of a GPU node.",
+    "Keep CPUs and memory for each GPU: cap them per GPU asked for, and for CPU jobs on GPU nodes.",
 )
 _WHOLE_NODES = (
     "Jobs hold whole nodes for a part of one.",

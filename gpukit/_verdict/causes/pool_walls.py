@@ -18,7 +18,7 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         part.gpu_hours,
         summary=f"Jobs queue in {study.name} while GPUs sit idle in {words.listing(lenders, 3)}.",
         evidence=[waited(part, "for GPUs that another pool had free and nobody there had asked for")],
-        advice=advice([study.name], lenders),
+        advice=advice(study.name, lenders),
         by_job=part.hours,
     )
     return Suspect(finding, merging(study))
@@ -28,8 +28,8 @@ def merging(study: Study) -> Step:
     return Step("pool_walls", what_ifs.merge_pools(range(len(study.model.history.pools)), into=study.pool))
 
 
-def advice(borrowers: Sequence[str], lenders: Sequence[str]) -> str:
+def advice(borrower: str, lenders: Sequence[str]) -> str:
     return (
-        f"Let {words.listing(borrowers, 3)} borrow idle GPUs from {words.listing(lenders, 3) or 'one another'}, "
-        "and let the owners take them back: overlapping partitions with preemption in Slurm, a cohort in Kueue."
+        f"Let {borrower} borrow idle GPUs from {words.listing(lenders, 3)}, and let the owners take them back "
+        "(Slurm: overlapping partitions with preemption; Kueue: a cohort)."
     )

@@ -30,8 +30,8 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         part.gpu_hours,
         summary=f"Jobs wait at the limit of {describe(limits)} per user while GPUs are free.",
         evidence=evidence,
-        advice=f"Make the limit of {describe(limits)} per user soft: let further jobs run on idle GPUs, at low "
-        "priority and preemptible.",
+        advice=f"Make the limit of {describe(limits)} per user soft: let further jobs run on idle GPUs, "
+        "at low priority and preemptible.",
         by_job=part.hours,
     )
     return Suspect(finding, LIFTING)
