@@ -8,12 +8,15 @@ import polars as pl
 from gpukit._charts import theme
 
 _ROW_HEIGHT = 30
+_ABOVE_LABELS = alt.Legend(offset=20)  # clear of the label that `upright` draws
 
 
 def rows(frame: pl.DataFrame, field: str) -> tuple[alt.Chart, int]:
     """A chart with a row for each value of `field`, in the frame's order, and the height that suits it."""
     order = frame[field].unique(maintain_order=True).to_list()
-    base = theme.chart(frame).encode(alt.Y(field, type="nominal", sort=order, title=None))
+    base = theme.chart(frame).encode(
+        alt.Y(field, type="nominal", sort=order, title=None, axis=alt.Axis(labelLimit=320))
+    )
     return base, _ROW_HEIGHT * len(order)
 
 
@@ -56,7 +59,7 @@ def over_time(
     x: str,
     zone: str,
     good: tuple[float, float],
-    marks: Mapping[str, float],
+    baseline: float,
     finding: str,
 ) -> theme.Chart:
     """`frame` has `x` (ts or step), measure and value_pct."""
@@ -78,8 +81,8 @@ def over_time(
             ],
         )
     )
-    layers = [_band(good, "y"), lines, *(theme.threshold(value, label) for label, value in marks.items())]
-    subtitle = f"Shaded: {good[0]:g}-{good[1]:g}%, a good MFU for a large run"
+    layers = [_band(good, "y"), lines, theme.threshold(baseline, "")]
+    subtitle = f"Shaded: {good[0]:g}-{good[1]:g}%, a good MFU for a large run. Dashed: the baseline."
     return alt.layer(*layers).properties(title=theme.title(finding, subtitle))
 
 
@@ -92,7 +95,7 @@ def stacked(
     base, height = rows(frame.with_row_index("order"), row)
     bars = base.mark_bar(size=20).encode(
         alt.X(value, type="quantitative", title=axis),
-        theme.colors("part", colors),
+        theme.colors("part", colors, legend=_ABOVE_LABELS),
         order="order:Q",
         tooltip=[
             alt.Tooltip(row, type="nominal", title=row.capitalize()),
@@ -116,7 +119,8 @@ def speedups(frame: pl.DataFrame, finding: str, subtitle: str) -> theme.Chart:
     ]
     base = base.encode(tooltip=[alt.Tooltip("what:N", title="For"), *tips])
     palette = {"Your work": theme.BLUE, "One GPU, never waiting": theme.SKY, "On paper": theme.GREY}
-    color, x = theme.colors("kind", palette), alt.X("speedup:Q", title="Speed on the new card (old = 1)")
+    color = theme.colors("kind", palette, legend=_ABOVE_LABELS)
+    x = alt.X("speedup:Q", title="Speed on the new card (old = 1)")
     ranges = base.mark_rule(strokeWidth=5, opacity=0.45).encode(
         alt.X("low:Q", title=""), alt.X2("high:Q"), color
     )
@@ -161,7 +165,7 @@ def racks(frame: pl.DataFrame, rack_kw: float, finding: str) -> theme.Chart:
         .encode(
             alt.X("rack_kw:Q", title="Power budget of the rack (kW)"),
             alt.Y("throughput:Q", title="Throughput (one old node = 1)"),
-            theme.colors("node", {"Old": theme.GREY, "New": theme.BLUE}),
+            theme.colors("node", {"Old": theme.GREY, "New": theme.BLUE}, legend=_ABOVE_LABELS),
             tooltip=[
                 "node:N",
                 alt.Tooltip("rack_kw:Q", title="kW"),

@@ -71,11 +71,11 @@ def options(frame: pl.DataFrame, currency: str, finding: str, subtitle: str) -> 
         theme.colors("rank", {"Cheapest": theme.BLUE, "Dearer": theme.GREY}, legend=None),
     )
     ranges = base.mark_rule().encode(alt.X("low_per_year:Q", title=axis), alt.X2("high_per_year:Q"))
-    labels = base.mark_text(align="left", dx=5).encode(
-        alt.X("label_at:Q", title=axis), text=alt.Text("per_year:Q", format=",.0f")
+    labels = base.mark_text(align="left", dx=8).encode(
+        alt.X("label_at:Q", title=axis), text=alt.Text("per_year:Q", format=",.3r")
     )
     chart = bars + ranges + labels
-    return chart.properties(width=theme.WIDTH - 200, height=height, title=theme.title(finding, subtitle))
+    return chart.properties(width=theme.WIDTH - 230, height=height, title=theme.title(finding, subtitle))
 
 
 def amounts(frame: pl.DataFrame, axis: str, finding: str, subtitle: str) -> theme.Chart:
@@ -134,10 +134,10 @@ def forecast(
             tooltip=[when, _money("low", "Low"), _money("high", "High")],
         )
     )
-    layers = [interval, lines, *([theme.threshold(limit, "Headroom runs out")] if limit else [])]
-    ahead = alt.layer(*layers).properties(
-        title=theme.title(finding, "Shaded: the 80% interval, from the backtest's errors")
-    )
+    subtitle = "Shaded: the 80% interval, from the backtest's errors."
+    subtitle += f" Dashed: headroom runs out at {limit:,.0f} GPUs." if limit else ""
+    layers = [interval, lines, *([theme.threshold(limit, "")] if limit else [])]
+    ahead = alt.layer(*layers).properties(title=theme.title(finding, subtitle))
     return (
         ahead
         if backtest.is_empty()

@@ -25,6 +25,11 @@ class Gpu(GpuEntry, frozen=True):
     id: str = ""
     assumed: tuple[str, ...] = ()  # the figures that were taken from `like`
 
+    @property
+    def label(self) -> str:
+        """The id as it reads in a sentence: A100 PCIe 40GB."""
+        return self.id.upper().replace("-", " ").replace("PCIE", "PCIe").replace("ASCEND", "Ascend")
+
     def figure(self, key: str) -> float:
         if (value := getattr(self, key)) is None:
             raise self._missing(key)

@@ -54,7 +54,8 @@ def owned_cost(
     known = given(**parts)
     total = sum(known.values())
     stated = [
-        f"The purchase is written off evenly over {words.count(depreciation_years, 'year')}, with no interest."
+        f"The purchase is written off evenly over {words.count(depreciation_years, 'year')}, with "
+        "no interest."
     ]
     if "power" in known:
         stated.append(f"Power is {words.number(power_w)} W a GPU, host included, at a PUE of {pue:g}.")
@@ -66,8 +67,8 @@ def owned_cost(
         per_gpu_hour=total / HOURS_PER_YEAR,
         per_gpu_year=total,
         parts_per_gpu_year=known,
-        summary=f"One GPU costs {words.money(total, '')} a year, or {words.money(total / HOURS_PER_YEAR, '')} "
-        "for every hour that it is installed.",
+        summary=f"One GPU costs {words.money(total, '')} a year, or "
+        f"{words.money(total / HOURS_PER_YEAR, '')} for every hour that it is installed.",
         assumptions=tuple(stated),
     )
 

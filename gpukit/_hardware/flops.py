@@ -57,9 +57,9 @@ def mfu(
     if hfu_pct > 100:
         name, value = ("MFU", mfu_pct) if mfu_pct > 100 else ("HFU", hfu_pct)
         raise UsageError(
-            f"An {name} of {value:,.1f}% is impossible: it is above 100% of the {card.id}'s {precision} peak. "
-            "Check `tokens_per_s` (the whole job's), `gpus`, `precision`, `recompute`, and that `params` "
-            "counts only the active experts."
+            f"An {name} of {value:,.1f}% is impossible: it is above 100% of the {card.id}'s "
+            f"{precision} peak. Check `tokens_per_s` (the whole job's), `gpus`, `precision`, "
+            "`recompute`, and that `params` counts only the active experts."
         )
     attainable = card.attainable_tflops if precision in ("fp16", "bf16") else None
     return Mfu(
@@ -69,10 +69,11 @@ def mfu(
         tflops_per_gpu=model_tflops,
         peak_tflops=peak,
         band=mfu_band(mfu_pct, Thresholds()),
-        summary=f"MFU is {mfu_pct:.1f}% and HFU {hfu_pct:.1f}% of the {card.id}'s dense {precision} peak "
+        summary=f"MFU is {mfu_pct:.1f}% and HFU {hfu_pct:.1f}% of the {card.label}'s dense {precision} peak "
         f"of {peak:,g} TFLOPS.",
         assumptions=(
-            "Attention is counted in full, as in the PaLM paper; tools that count causal attention report less.",
+            "Attention is counted in full, as in the PaLM paper; tools that count causal attention "
+            "report less.",
             "The same job has a lower MFU on a newer GPU or at a lower precision, though it runs faster.",
             *card.caveats,
         ),

@@ -146,7 +146,8 @@ def memory_fit(
     )
     if gpus % job.replica_gpus:
         raise UsageError(
-            f"`gpus` ({gpus}) must be a multiple of `tensor_parallel` × `pipeline_parallel` ({job.replica_gpus})."
+            f"`gpus` ({gpus}) must be a multiple of `tensor_parallel` × `pipeline_parallel` "
+            f"({job.replica_gpus})."
         )
     return _fit(job, card)
 
@@ -170,7 +171,7 @@ def _fit(job: _Job, card: Gpu) -> MemoryFit:
         parts_gib=job.parts_gib(),
         fewest_gpus=fewest,
         max_batch=max_batch,
-        summary=f"{'Training' if job.training else 'Inference'} on {job.gpus:,} × {card.id} needs "
+        summary=f"{'Training' if job.training else 'Inference'} on {job.gpus:,} × {card.label} needs "
         f"{words.number(needed)} GiB of each GPU's {words.number(available)}. {outcome}",
         assumptions=(*_assumptions(job, card), *card.caveats),
     )
@@ -188,5 +189,7 @@ def _assumptions(job: _Job, card: Gpu) -> list[str]:
     else:
         stated.append("The KV cache has 16 bits a value or more, is full, and is split evenly over the GPUs.")
     if not card.memory_mib:
-        stated.append(f"What the driver reports for the {card.id} is unknown, so its nominal size is used.")
+        stated.append(
+            f"What the driver reports for the {card.label} is unknown, so its nominal size is used."
+        )
     return stated

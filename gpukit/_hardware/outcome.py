@@ -62,9 +62,12 @@ def judge(move: Move, speedup: float) -> tuple[str, str]:
     if speedup < _WORTHWHILE:
         return "keep", "Keep what you have: it gains too little to pay for a move."
     if move.new_precision in move.old.lacks:
-        return "new_precision", f"A new precision is usable: the {move.old.id} has no {move.new_precision}."
+        return (
+            "new_precision",
+            f"A new precision is usable: the {move.old.label} has no {move.new_precision}.",
+        )
     if move.sparse and move.new.sparsity and move.old.sparsity is False:
-        return "new_precision", f"Sparsity is usable: the {move.old.id} gains nothing from a pruned model."
+        return "new_precision", f"Sparsity is usable: the {move.old.label} gains nothing from a pruned model."
     bandwidth = ratio(move, "bandwidth_gb_s")
     if bandwidth and bandwidth >= _WORTHWHILE and _is_fed_by_bandwidth(move):
         how = (
@@ -84,7 +87,7 @@ def _memory_gate(move: Move) -> tuple[str, str] | None:
         return None
     old, new = move.old.memory_gib, move.new.memory_gib
     if move.memory_gib and move.memory_gib > new:
-        needs = f"the work needs {move.memory_gib:,.0f} GiB a GPU, and the {move.new.id} has {new:.0f}"
+        needs = f"the work needs {move.memory_gib:,.0f} GiB a GPU, and the {move.new.label} has {new:.0f}"
         return "keep", f"Keep what you have: {needs}."
     if (move.memory_gib or 0) > old or (move.bottleneck == "memory" and new > old * 1.1):
         return "memory_limited", f"Memory-limited: it has {new:.0f} GiB, where {old:.0f} are too few."
@@ -145,7 +148,7 @@ def checklist(move: Move) -> tuple[str, ...]:
         f"{new.tdp_w:,g} W a GPU, against {old.tdp_w:,g} W" if new.tdp_w and old.tdp_w else "the new servers"
     )
     return (
-        f"Drivers and frameworks: the versions you run, containers included, support the {new.id}.",
+        f"Drivers and frameworks: the versions you run, containers included, support the {new.label}.",
         f"Code changes: {code}.",
         "Scheduler set-up: a GPU type or pool of its own, with limits and charges to match.",
         "Stability: burn the batch in, and keep spare nodes; 3-10% of new hardware fails early.",

@@ -13,7 +13,13 @@ from typing import NamedTuple
 from gpukit._errors import UsageError
 from gpukit._hardware.catalogue import BYTES_PER_VALUE, Catalogue, Gpu
 
-FLOPS_PER_BYTE = {
+WORKLOADS = {
+    "llm_decode": "LLM decoding",
+    "llm_prefill": "LLM prefill",
+    "llm_train": "LLM training",
+    "vision_train": "vision training",
+}
+_FLOPS_PER_BYTE = {
     # A token reads each 2-byte weight for 2 FLOPs; a small batch shares the read.
     "llm_decode": 4,
     # MPT-7B's published MFU, 64% on an A100 and 46% on an H100, implies 270 and 250.
@@ -51,7 +57,7 @@ def work_time(gpu: Gpu, workload: str, precision: str) -> Time:
     value_bytes = (
         BYTES_PER_VALUE[precision] if workload == "llm_decode" else max(BYTES_PER_VALUE[precision], 2)
     )
-    gigabytes = 1000 / FLOPS_PER_BYTE[workload] * value_bytes / 2
+    gigabytes = 1000 / _FLOPS_PER_BYTE[workload] * value_bytes / 2
     bandwidth = gpu.figure("bandwidth_gb_s") * math.sqrt(_share_at_batch_one(gpu, workload))
     return Time(1 / peak, gigabytes / bandwidth)
 

@@ -7,7 +7,7 @@ from gpukit._hardware.answer import Answer, check_choice, check_part, check_posi
 from gpukit._hardware.catalogue import Gpu, catalogue
 from gpukit._hardware.outcome import BOTTLENECKS, Dimension, Move, checklist, dimensions, judge, ratio
 from gpukit._hardware.scaling import job_speedup
-from gpukit._hardware.speed import FLOPS_PER_BYTE, Estimate, estimate_speedup, headline_tflops
+from gpukit._hardware.speed import WORKLOADS, Estimate, estimate_speedup, headline_tflops
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ def compare_gpus(
     communicating (over the network if `across_nodes`), and waiting for the host. `sparse` says that the
     model is pruned 2:4. `bottleneck` is one that was measured: memory, bandwidth, scaling, compute or host.
     """
-    check_choice("workload", workload, FLOPS_PER_BYTE)
+    check_choice("workload", workload, WORKLOADS)
     check_choice("bottleneck", bottleneck or "compute", BOTTLENECKS)
     check_positive(**given(measured_speedup=measured_speedup, memory_gib=memory_gib))
     check_part(communication_share=communication_share, stalled_share=stalled_share)
@@ -93,8 +93,8 @@ def compare_gpus(
         outcome=outcome,
         dimensions=dimensions(move),
         checklist=checklist(move),
-        summary=f"The {move.new.id} runs {workload} at {speedup:.1f}x the speed of the {move.old.id} ({how}); "
-        f"the spec sheets suggest {spec_sheet:.1f}x. {reason}",
+        summary=f"The {move.new.label} runs {WORKLOADS[workload]} at {speedup:.1f}x the speed of the "
+        f"{move.old.label} ({how}); the spec sheets suggest {spec_sheet:.1f}x. {reason}",
         assumptions=() if measured_speedup else _assumptions(move, stalled_share),
     )
 

@@ -72,6 +72,10 @@ def cost(
     ]
     finding, rest = split(spent)
     heading = f"Cost {money.currency}{money.mark}".strip()
+    waste = spent.waste.with_columns(
+        pl.col("cause").str.replace_all("_", " "), pl.col("cost").round_sig_figs(3)
+    )
+    waste = waste.rename({"cost": heading})
     energy = known.drop_nulls("gpu_kwh").pivot("step", index="pool", values="gpu_kwh")
     return Figure(
         rest + (f" No log gives {words.listing(unknown, conjunction='or')} GPU-hours." if unknown else ""),
@@ -82,7 +86,7 @@ def cost(
         tables=[
             table
             for table in (
-                Table(spent.waste.rename({"cost": heading}), "What the findings waste"),
+                Table(waste, "What the findings waste"),
                 Table(energy, "Work per watt: the GPUs' kWh for each GPU-hour"),
             )
             if table.frame.height
@@ -97,7 +101,7 @@ def _calculated_cost(money: PriceList, gpu: str, **kept: float) -> Figure:
     data = sweeps.hour_costs(owned.per_gpu_hour, **kept)
     year = owned.parts_per_gpu_year
     parts = pl.DataFrame({"pool": "a year", "part": list(year), "cost": list(year.values())}, strict=False)
-    finding = f"An effective hour of the {card.name} costs {money.money(data['cost'][-1])}{money.mark}"
+    finding = f"An effective hour of the {card.label} costs {money.money(data['cost'][-1])}{money.mark}"
     return Figure(
         f"One GPU costs {money.money(owned.per_gpu_year)} a year, or {money.money(owned.per_gpu_hour)} for "
         "every hour that it is installed.",
@@ -184,7 +188,7 @@ def waiting_cost(scope: Scope, **inputs: Any) -> Figure:
     )
     even = result.break_even_per_hour
     return Figure(
-        f"They pay once an hour of waiting costs over {words.money(even, '')}."
+        f"The nodes pay if each hour of waiting costs more than {words.money(even, '')}."
         if even
         else "No waiting is saved.",
         chart=charts.amounts(data, "Cost a year, in your currency", split(result)[0], ""),

@@ -46,7 +46,8 @@ def catalogue(scope: Scope, precision: Any = "fp16") -> Figure:
     )
     return Figure(
         "Peaks are dense. A dash is a precision that the card lacks, or a figure that is unknown.",
-        title=f"The catalogue holds {words.count(gpus.height, 'GPU')} and {words.count(models.height, 'model')}",
+        title=f"The catalogue holds {words.count(gpus.height, 'GPU')} and "
+        f"{words.count(models.height, 'model')}",
         data=gpus,
         tables=[
             Table(gpus.rename({"tdp_w": "power_w"}), limit=gpus.height, hide=("source", "note")),
@@ -127,12 +128,11 @@ def training(scope: Scope, **setup: Any) -> Figure:
     drawn = lines.filter(pl.col("value_pct").count().over("measure") > 0)
     if run.hfu_pct == run.mfu_pct:
         drawn = drawn.filter(pl.col("measure") != "HFU")
-    marks = {"Baseline": run.baseline_mfu_pct, "Fault below": limits.mfu_fault_pct}
     finding, rest = split(run)
     slower = run.change_share < -limits.slowdown_share
     return Figure(
         rest,
-        chart=charts.over_time(drawn, x, scope.timezone, limits.mfu_good_pct, marks, finding),
+        chart=charts.over_time(drawn, x, scope.timezone, limits.mfu_good_pct, run.baseline_mfu_pct, finding),
         data=run.over_time,
         sql=run.sql,
         stats=[
@@ -191,8 +191,8 @@ def scaling(scope: Scope, communication_share: float, gpus: int, to_gpus: int) -
     scaled = scale(communication_share=communication_share, gpus=gpus, to_gpus=to_gpus)
     data = sweeps.scaling_curve(communication_share, int(gpus), int(to_gpus))
     return Figure(
-        f"With the same batch, communication would take {words.share(scaled.communication_share)} of each step; "
-        f"above {words.share(scope.site.thresholds.communication_share)} it is a problem.",
+        f"With the same batch, communication would take {words.share(scaled.communication_share)} "
+        f"of each step; above {words.share(scope.site.thresholds.communication_share)} it is a problem.",
         chart=charts.scaling(data, split(scaled)[0]),
         data=data,
         notes=scaled.assumptions,

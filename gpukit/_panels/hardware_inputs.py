@@ -4,14 +4,16 @@ from collections.abc import Callable
 
 from gpukit._hardware.answer import Answer
 from gpukit._hardware.catalogue import Catalogue, catalogue
-from gpukit._hardware.speed import FLOPS_PER_BYTE
+from gpukit._hardware.speed import WORKLOADS
 from gpukit._panels import Choice
 from gpukit._panels.framework.controls import Control
 from gpukit._planning.pool import card_on_hand, gpu_pools
 from gpukit._scope import Scope
 
 EXAMPLE_GPU = "a100-sxm-80gb"
-WORKLOAD = Choice("Workload", {"as the pool suggests": None} | {name: name for name in FLOPS_PER_BYTE})
+WORKLOAD = Choice(
+    "Workload", {"as the pool suggests": None} | {label: name for name, label in WORKLOADS.items()}
+)
 
 
 def cards(scope: Scope) -> Catalogue:

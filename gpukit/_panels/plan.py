@@ -1,6 +1,7 @@
 """Panels on what to do: the costed choice, and next quarter."""
 
 import re
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -39,8 +40,8 @@ def plan(scope: Scope, prices: dict[str, Any] | None = None, **settings: Any) ->
     shown = chosen.options.select(
         pl.col("action").alias("option"),
         "on_time_share",
-        pl.col("upfront").alias(f"Up front{unit}"),
-        pl.col("per_year").alias(f"Added a year{unit}"),
+        pl.col("upfront").round_sig_figs(3).alias(f"Up front{unit}"),
+        pl.col("per_year").round_sig_figs(3).alias(f"Added a year{unit}"),
     )
     subtitle = "Depreciation, power, rack, staff and rent. Lines span the uncertainty in size and speed."
     waiting = chosen.waiting
@@ -59,7 +60,7 @@ def plan(scope: Scope, prices: dict[str, Any] | None = None, **settings: Any) ->
             Stat(
                 "Waiting saved a year",
                 money.money(waiting.waiting_cost) if waiting else words.UNKNOWN,
-                f"{words.number(waiting.hours_saved)} person-hours" if waiting else "",
+                f"{words.number(waiting.hours_saved)} person-hours{money.mark}" if waiting else "",
             ),
         ],
         tables=[Table(shown, f"The options{money.mark}")],
@@ -99,9 +100,31 @@ def next_quarter(
         ),
         data=ahead.weeks,
         sql=ahead.sql,
-        tables=[Table(ahead.scenarios.rename({"runs_out": "Headroom runs out"}), "Scenarios")],
+        tables=[_scenarios(ahead)],
         notes=ahead.assumptions,
     )
+
+
+def _scenarios(ahead: outlook.Outlook) -> Table:
+    def day(value: date | None) -> str:
+        return "not in sight" if value is None else "now" if value <= ahead.today else words.day(value)
+
+    def sizes(low: int | None, high: int | None) -> str | None:
+        return None if low is None else f"{low:,}" if low == high else f"{low:,}-{high:,}"
+
+    shown = pl.DataFrame(
+        [
+            (name, day(out), day(order), share, sizes(*needed))
+            for name, out, order, share, *needed in ahead.scenarios.rows()
+        ],
+        ["scenario", "Headroom runs out", "order_by", "on_time_share", "gpus_needed"],
+        orient="row",
+    )
+    if not shown["on_time_share"].count():
+        shown = shown.drop("on_time_share", "gpus_needed")
+    elif (shown["Headroom runs out"] == "now").all():
+        shown = shown.drop("Headroom runs out", "order_by").drop_nulls("on_time_share")
+    return Table(shown, "Scenarios, on today's GPUs")
 
 
 def _calculated(text: str, zone: str) -> Figure:

@@ -176,10 +176,13 @@ def rack(
         | {key: getattr(filled, key) for key in ("nodes", "throughput", "unused_kw", "throughput_per_kw")}
         for (name, (_, kw)), filled in zip(nodes.items(), racks, strict=True)
     )
-    finding = f"At {rack_kw:g} kW, the new nodes change a rack's throughput by {now.throughput / was.throughput - 1:+.0%}"
+    finding = (
+        f"At {rack_kw:g} kW, the new nodes change a rack's throughput by "
+        f"{now.throughput / was.throughput - 1:+.0%}"
+    )
     return Figure(
-        f"Work per watt changes by {now.throughput_per_kw / was.throughput_per_kw - 1:+.0%}. The new nodes leave "
-        f"{now.unused_kw:g} kW unused, and the old ones {was.unused_kw:g} kW.",
+        f"Work per watt changes by {now.throughput_per_kw / was.throughput_per_kw - 1:+.0%}. The "
+        f"new nodes leave {now.unused_kw:g} kW unused, and the old ones {was.unused_kw:g} kW.",
         chart=charts.racks(sweeps.rack_curve(nodes, rack_kw), rack_kw, finding),
         data=data,
         tables=[Table(data.rename({"throughput_per_kw": "Throughput per kW"}))],

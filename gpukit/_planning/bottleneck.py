@@ -41,7 +41,10 @@ def bottleneck(pool: Pool, findings: Iterable[Finding]) -> Bottleneck:
         kind, why = "scaling", f"Training runs communicate for {words.share(logged.share)} of each step."
     elif dram is not None and max(dram, tensor or 0) >= _ACTIVE_SHARE:
         kind = "bandwidth" if dram > (tensor or 0) else "compute"
-        why = f"While busy, memory is active {words.share(dram)} of the time, and tensor cores {words.share(tensor)}."
+        why = (
+            f"While busy, memory is active {words.share(dram)} of the time, and tensor cores "
+            f"{words.share(tensor)}."
+        )
     elif dram is not None:
         kind, why = None, "Neither memory nor tensor cores are near their limit, so no bottleneck stands out."
     else:

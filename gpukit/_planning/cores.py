@@ -37,14 +37,16 @@ machines as (
         from nodes where gpus > 0 and {scope.where("nodes")}
         union all by name select cluster, pool, short_name, max(gpus) as gpus from slices group by all
         union all by name
-        select cluster, short_host(host) as short_name, max(cpu_count) as counted from cpu_samples group by all
+        select cluster, short_host(host) as short_name, max(cpu_count) as counted
+        from cpu_samples group by all
     ) group by cluster, short_name
 ),
 working as (
     select cluster, s.pool, seconds, busy_gpus, cpu_pct / 100 * cpus as busy_cpus,
         sum(seconds) over (partition by cluster, s.pool order by busy_cpus / busy_gpus)
             / sum(seconds) over (partition by cluster, s.pool) as reached
-    from slices s join _cpu_slices using (cluster, short_name, started_at) join machines using (cluster, short_name)
+    from slices s join _cpu_slices using (cluster, short_name, started_at)
+    join machines using (cluster, short_name)
     where busy_gpus >= s.gpus * {limits.watch_util_pct / 100} and busy_cpus > 0
 ),
 used as (
@@ -52,7 +54,10 @@ used as (
         min(busy_cpus / busy_gpus) filter (reached >= {_HUNGRY_SHARE}) as hungry
     from working group by all
 ),
-installed as (select cluster, pool, sum(cpus) / sum(gpus) as installed from machines where cpus > 0 and gpus > 0 group by all),
+installed as (
+    select cluster, pool, sum(cpus) / sum(gpus) as installed
+    from machines where cpus > 0 and gpus > 0 group by all
+),
 allocated as (
     select cluster, pool, sum(cpus * run_s) / nullif(sum(gpus * run_s), 0) as allocated
     from jobs where gpus > 0 and cpus > 0 and {scope.where("jobs")} group by all
@@ -75,8 +80,8 @@ where coalesce(installed, allocated) is not null order by cluster, pool""")
         summary=_summary(ranked.row(0, named=True), limits.cores_per_gpu),
         assumptions=(
             "CPUs are counted as the system does: with hyper-threading, two make one physical core.",
-            f"Needed is a host's CPU time over its GPUs' busy time, enough for {_HUNGRY_SHARE:.0%} of its working "
-            f"hours, plus {limits.margin_share:.0%}. CPU jobs on the same hosts count too.",
+            f"Needed is a host's CPU time over its GPUs' busy time, enough for {_HUNGRY_SHARE:.0%} "
+            f"of its working hours, plus {limits.margin_share:.0%}. CPU jobs on the same hosts count too.",
             "Rule out locks and memory bandwidth before buying cores.",
         ),
     )

@@ -13,9 +13,11 @@ from gpukit._planning.pool import Pool, telemetry
 from gpukit._planning.prices import PriceList
 from gpukit._scope import Result, Scope
 
+_INFERENCE = "Inference holds its GPUs whatever the load; scaling down at quiet times would favour renting."
+
 
 def wanted(scope: Scope, step: str) -> Result:
-    """The demand curve with `gpus`: what jobs would have held had none waited; with no jobs, what was held."""
+    """The demand curve with `gpus`: what jobs would have held had none waited, else what was held."""
     curve, sql = demand_curve(scope, step)
     curve = curve.with_columns(gpus=pl.coalesce("wanted_gpus", "allocated_gpus").clip(0)).drop_nulls("gpus")
     if curve.is_empty():
@@ -32,6 +34,7 @@ def cheapest_mix(pool: Pool, prices: PriceList) -> tuple[Mix, Result]:
     notes = (
         *pool.notes,
         prices.note,
+        *[_INFERENCE] * (pool.workload == "inference"),
         "Demand is what jobs would have held had each started at once, which is stricter than the target."
         if queued
         else "Demand is what was allocated. With no job history, work that had to wait is hidden.",
@@ -40,7 +43,7 @@ def cheapest_mix(pool: Pool, prices: PriceList) -> tuple[Mix, Result]:
         *prices.power_notes(pool.card, power_w),
         *cost.assumptions,
     )
-    summary = f"{mix.summary} That comes to {prices.money(mix.cost_per_year)} a year{prices.mark}."
+    summary = f"{mix.summary} The mix costs {prices.money(mix.cost_per_year)} a year{prices.mark}."
     return replace(mix, summary=f"{summary} {_rule_of_thumb(pool)}".strip(), assumptions=notes), demand
 
 

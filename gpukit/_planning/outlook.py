@@ -23,6 +23,7 @@ GROWTHS = (0.0, 0.1, 0.2, 0.5)
 _WHOLE_WEEK_H = 160  # allows for a change of the clocks, and a ragged first or last hour
 _DAYS_PER_MONTH = 365.25 / 12
 _FARTHEST_WEEKS = 156
+_ENOUGH_TODAY = "The verdict finds today's GPUs enough, so follow its advice before you order."
 _SCENARIO = {
     "scenario": pl.String,
     "runs_out": pl.Date,
@@ -37,6 +38,7 @@ _SCENARIO = {
 class Outlook(Answer):
     forecast: Forecast
     weeks: pl.DataFrame  # week, then gpus as recorded, or demand, low, high and naive ahead
+    today: date  # the end of the record
     limit_gpus: float  # the mean demand at which the margin is used up
     runs_out: date | None  # by the forecast; None if it lasts the quarter
     order_by: date | None
@@ -66,6 +68,11 @@ def next_quarter(
     progress: Progress | None = None,
 ) -> Outlook:
     pool = planned_pool(scope, progress)
+    if pool.workload == "inference":
+        raise MissingDataError(
+            f"Pool {pool.name} serves inference, and holds its GPUs whatever the load, so its allocation "
+            "forecasts nothing. Judge it by its band and its latency."
+        )
     limits = pool.scope.site.thresholds
     margin = limits.margin_share if margin is None else margin
     months = max(limits.lead_time_months) if lead_time_months is None else lead_time_months
@@ -79,7 +86,8 @@ def next_quarter(
     )
     level = float(history["gpus"].tail(FIRST_WEEKS).sum()) / FIRST_WEEKS
     # A pool that already misses its target for want of GPUs has no headroom, whatever its mean says.
-    short = (verdict := pool.verdict(scope)) is not None and verdict.enough == "no"
+    verdict = pool.verdict(scope, progress)
+    short = verdict is not None and verdict.enough == "no"
 
     def crossing(column: str) -> tuple[date | None, date | None]:
         over = predicted.ahead.filter(pl.col(column) > limit)["weeks_ahead"]
@@ -106,23 +114,29 @@ def next_quarter(
     return Outlook(
         forecast=predicted,
         weeks=pl.concat([history, ahead.drop("weeks_ahead")], how="diagonal_relaxed"),
+        today=calendar.today,
         limit_gpus=limit,
         runs_out=runs_out,
         order_by=order_by,
         scenarios=pl.DataFrame(rows, schema=_SCENARIO, orient="row"),  # type: ignore[arg-type]
         sql=sql,
         summary=f"{_when(calendar, crossing('demand'), crossing('high'))} {predicted.summary}",
-        warnings=(*_hidden_demand(pool, held.allocated_share), *predicted.warnings),
+        warnings=(
+            *_hidden_demand(pool, held.allocated_share),
+            *[_ENOUGH_TODAY] * bool(runs_out and verdict and verdict.enough == "yes"),
+            *predicted.warnings,
+        ),
         assumptions=(
             *pool.notes,
-            f"Demand is the mean GPUs that jobs wanted, over all {history.height} whole weeks to the period's end.",
+            f"Demand is the mean GPUs that jobs wanted, over all {history.height} whole weeks to "
+            "the period's end.",
             f"Headroom runs out at a mean of {words.number(limit)}: {words.count(held.gpus, 'GPU')} at an "
             f"availability of {availability}, with a margin of {words.share(margin)}."
             + " The verdict finds it gone already."
             * short,
             f"Delivery takes {words.count(months, 'month')}. Dates count from the end of the record.",
-            f"Growth starts from the last four weeks' mean of {words.number(level)}, and compounds for up to three "
-            "years; the shares and sizes are for one quarter of it.",
+            f"Growth starts from the last four weeks' mean of {words.number(level)}, and compounds "
+            "for up to three years; the shares and sizes are for one quarter of it.",
             *replay_remarks,
             *predicted.assumptions,
         ),
@@ -130,7 +144,7 @@ def next_quarter(
 
 
 def _whole_weeks(pool: Pool) -> tuple[pl.DataFrame, str]:
-    """The last unbroken run of them. Weeks before the selected period count: a forecast needs all there is."""
+    """The last unbroken run of them, from before the selected period too: a forecast needs all there is."""
     curve, sql = wanted(pool.scope.narrow(since=None), "week")
     weeks = curve.filter(pl.col("hours") >= _WHOLE_WEEK_H).select(
         "gpus", week=pl.col("ts").dt.convert_time_zone(pool.scope.timezone).dt.date()
@@ -164,8 +178,8 @@ def _hidden_demand(pool: Pool, allocated_share: float | None) -> list[str]:
     if (allocated_share or 0) < pool.scope.site.thresholds.full_share:
         return []
     return [
-        f"The pool is {words.share(allocated_share)} allocated, and a full cluster hides demand: people give up "
-        "or never submit. Read the forecast as a floor, and plan on a growth scenario."
+        f"The pool is {words.share(allocated_share)} allocated, and a full cluster hides demand: "
+        "people give up or never submit. Read the forecast as a floor, and plan on a growth scenario."
     ]
 
 

@@ -52,8 +52,9 @@ def gpu_pools(scope: Scope) -> list[Pool]:
     whole = whole_pool(scope)
     rows = scope.frame(f"""select cluster, pool, workload, spellings
 from pools
-left join (select cluster, pool, list(gpu_model order by gpu_model) as spellings from _pool_models group by all)
-    using (cluster, pool)
+left join (
+    select cluster, pool, list(gpu_model order by gpu_model) as spellings from _pool_models group by all
+) using (cluster, pool)
 left join (select cluster, pool, gpus from capacity where until is null) using (cluster, pool)
 where {scope.narrow(user=None, host=None).where("pools")} and (gpus > 0 or spellings is not null
     or (cluster, pool) in (select cluster, pool from _gpu_slices))
@@ -71,7 +72,7 @@ order by gpus desc nulls last, cluster, pool""").rows()
 
 
 def _card(spellings: list[str], cards: Catalogue) -> Card:
-    """Schedulers name a family (`a100`) where the driver names the card, so the one that resolves is taken."""
+    """Schedulers name a family (`a100`) where the driver names the card, which settles it."""
     names = list(dict.fromkeys(map(card_name, spellings)))
     if not names:
         return Card("GPU", None, _NO_MODEL)

@@ -49,6 +49,10 @@ class Card:
             return cls(name, None, str(error), on_hand)
         return cls(gpu.id, gpu, on_hand=on_hand)
 
+    @property
+    def label(self) -> str:
+        return self.gpu.label if self.gpu else self.name
+
     def known(self) -> Gpu:
         if self.gpu is None:
             raise UnknownCardError(self.problem)
@@ -77,12 +81,14 @@ class PriceList:
             return f"Prices are yours{f', as of {self.prices.as_of}' if self.prices.as_of else ''}."
         but = f", except {words.listing(self.own_keys)}" if self.own_keys else ""
         return (
-            f"Prices are examples{but}: rental from Google Cloud's lists (A100 May 2023, H100 August 2024), the "
-            "rest made-up round figures. Put your own under [prices] in gpukit.toml before you decide."
+            f"Prices are examples{but}: rental from Google Cloud's lists (A100 May 2023, H100 "
+            "August 2024), the rest made-up round figures. Put your own under [prices] in "
+            "gpukit.toml before you decide."
         )
 
     def money(self, amount: float | None) -> str:
-        return words.money(amount, self.currency)
+        """To three digits, which is more than any of these estimates holds."""
+        return words.money(amount and float(f"{amount:.3g}"), self.currency)
 
     def of(self, card: Card) -> GpuPrices:
         """The model's own entry over the general one; but what the caller gave beats an example."""
@@ -116,9 +122,12 @@ class PriceList:
     def power_notes(self, card: Card, gpu_w: float | None) -> list[str]:
         """What `owned` assumed about power."""
         if gpu_w is not None:
-            draw = f"Each {card.name} drew {words.number(gpu_w)} W, as measured."
+            draw = f"Each {card.label} drew {words.number(gpu_w)} W, as measured."
         elif card.gpu and card.gpu.tdp_w:
-            draw = f"No power is measured, so each {card.name} is taken to draw its limit of {card.gpu.tdp_w:g} W."
+            draw = (
+                f"No power is measured, so each {card.label} is taken to draw its limit of "
+                f"{card.gpu.tdp_w:g} W."
+            )
         else:
             return [f"The power of the {card.name} is unknown. {card.problem}".strip()]
         host = f"The host adds {_HOST_PER_TDP:.0%} of a GPU's limit, and " * (self.of(card).host_w is None)

@@ -10,7 +10,7 @@ from gpukit._hardware.catalogue import Gpu
 from gpukit._hardware.mix import Mix
 from gpukit._hardware.rack import RATING_PER_TDP, rack_throughput
 from gpukit._hardware.scaling import scaling
-from gpukit._hardware.speed import FLOPS_PER_BYTE, estimate_speedup
+from gpukit._hardware.speed import WORKLOADS, estimate_speedup
 from gpukit._hardware.upgrade import Comparison
 
 _POINTS = 200
@@ -22,8 +22,8 @@ def speedups(comparison: Comparison, old: Gpu, new: Gpu) -> pl.DataFrame:
     rows: list[tuple[Any, ...]] = [
         ("this comparison", "Your work", comparison.speedup, comparison.low, comparison.high),
         *(
-            (name, "One GPU, never waiting", *estimate_speedup(old, new, name, *precisions))
-            for name in FLOPS_PER_BYTE
+            (WORKLOADS[name], "One GPU, never waiting", *estimate_speedup(old, new, name, *precisions))
+            for name in WORKLOADS
         ),
         ("dense peak", "On paper", comparison.dense_ratio, None, None),
         ("spec sheet", "On paper", comparison.spec_sheet_ratio, None, None),
@@ -51,7 +51,7 @@ def node_rating_kw(gpu: Gpu, gpus_per_node: int) -> float:
 
 
 def rack_curve(nodes: dict[str, tuple[float, float]], rack_kw: float) -> pl.DataFrame:
-    """For each named (performance, kW), the throughput at every budget up to twice `rack_kw` where it steps."""
+    """For each named (performance, kW), the steps of its throughput up to twice `rack_kw`."""
     rows = []
     for name, (performance, kw) in nodes.items():
         most = rack_throughput(performance, kw, 2 * rack_kw).nodes

@@ -159,7 +159,7 @@ order by started_at desc limit 1""")
 def _utilization(
     scope: Scope, logged: pl.DataFrame, job: dict[str, Any] | None, setup: _Setup
 ) -> tuple[pl.Expr, pl.Expr, list[str]]:
-    """MFU, HFU and how they are known: from the model's shape if it is given, else as the framework counts."""
+    """MFU, HFU and how they are known: from the model's shape if given, else from the framework."""
     unknown = pl.lit(None, pl.Float64)
     if setup.model is None and logged["mfu_pct"].count():
         return pl.col("mfu_pct"), unknown, ["MFU is as the framework reports it. Name the model to check it."]
@@ -169,11 +169,11 @@ def _utilization(
         )
     card = _card(scope, job, setup.gpu)
     peak = card.peak(setup.precision)
-    over = f"over the {card.id}'s dense {setup.precision} peak of {peak:,g} TFLOPS"
+    over = f"over the {card.label}'s dense {setup.precision} peak of {peak:,g} TFLOPS"
     if setup.model is None:
         note = (
-            f"MFU is the TFLOPS that the framework logs, {over}. Older Megatron versions count recomputation, "
-            "which makes that an HFU: name the model to check it."
+            f"MFU is the TFLOPS that the framework logs, {over}. Older Megatron versions count "
+            "recomputation, which makes that an HFU: name the model to check it."
         )
         return 100 * pl.col("tflops_per_gpu") / peak, unknown, [note]
     shape = shape_of(catalogue(scope.site.catalogue).model(setup.model))

@@ -9,6 +9,7 @@ from gpukit import _words as words
 from gpukit._errors import MissingDataError
 from gpukit._hardware.answer import Answer, given
 from gpukit._hardware.catalogue import Gpu, catalogue
+from gpukit._hardware.speed import WORKLOADS
 from gpukit._hardware.upgrade import Comparison, compare_gpus
 from gpukit._planning.bottleneck import bottleneck
 from gpukit._planning.pool import Pool, planned_pool
@@ -28,8 +29,9 @@ def compare_for(scope: Scope, pool: Pool, new: Gpu, **work: Any) -> tuple[Compar
     """`compare_gpus` and the bottleneck, with what was measured standing in for what `work` leaves out."""
     old, work = pool.card.known(), given(**work)
     found = bottleneck(pool, decide(scope).findings)
-    measured = {
-        "workload": "llm_decode" if pool.workload == "inference" else "llm_train",
+    workload = "llm_decode" if pool.workload == "inference" else "llm_train"
+    measured: dict[str, Any] = {
+        "workload": workload,
         "bottleneck": found.kind,
         # An inference server idles for want of requests, which is no stall.
         "stalled_share": 0 if pool.workload == "inference" else found.stalled_share,
@@ -39,7 +41,10 @@ def compare_for(scope: Scope, pool: Pool, new: Gpu, **work: Any) -> tuple[Compar
     if "communication_share" in work:
         work["communication_share"] *= 1 - (measured | work)["stalled_share"]
     comparison = compare_gpus(old, new, **measured | work)
-    guess = f"The logs do not say what runs, so it is taken to be {measured['workload']} at {comparison.precision}."
+    guess = (
+        f"The logs do not say what runs, so it is taken to be {WORKLOADS[workload]} at "
+        f"{comparison.precision}."
+    )
     notes = () if "measured_speedup" in work else (*[guess] * ("workload" not in work), *found.evidence)
     return replace(comparison, assumptions=(*notes, *comparison.assumptions)), found.kind
 
@@ -79,14 +84,18 @@ def _outcome(gpus: float, results: dict[float, list[Any]], speedup: float) -> st
 
 
 def replayed(scope: Scope, pool: Pool, progress: Progress | None, **what_if: Any) -> Scenario:
-    """The pool's history under a what-if. The whole selection's verdict is remembered, so it is tried first."""
+    """The pool's history under a what-if. The selection's verdict is remembered, so it is tried first."""
     found = scenario(scope, WhatIf(**what_if), progress=progress)
     if (found.workings.case.cluster, found.workings.case.pool) == (pool.cluster, pool.name):
         return found
     return scenario(pool.scope, WhatIf(**what_if), progress=progress)
 
 
+def remedies_assumed(replay: Scenario) -> str:
+    return words.listing(suspect.cause.replace("_", " ") for suspect in replay.curve.suspects)
+
+
 def replay_notes(replay: Scenario) -> list[str]:
-    fixed = words.listing(suspect.cause.replace("_", " ") for suspect in replay.curve.suspects)
-    notes = [f"Shares and sizes come from replaying {replay.workings.case.period}, with the same jobs."]
+    fixed = remedies_assumed(replay)
+    notes = [f"Shares and sizes come from replaying {replay.workings.case.period}."]
     return notes + [f"Every replay assumes that this is put right first: {fixed}."] * bool(fixed)

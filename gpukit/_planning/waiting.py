@@ -2,9 +2,11 @@
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from gpukit._analysis.window import Window
+from gpukit._replay import simulate, what_ifs
+from gpukit._replay.model import Floats
+from gpukit._verdict.sizing import Curve
 
 
 def person_hours(jobs: pl.DataFrame) -> float | None:
@@ -20,19 +22,31 @@ def person_hours(jobs: pl.DataFrame) -> float | None:
     return float(spells.select(fresh.sum()).item()) / 3600
 
 
-def overflow(jobs: pl.DataFrame, period: Window, gpus: float, node_size: float) -> NDArray[np.float64]:
-    """The GPUs to hire in each hour of `period`: whole nodes, for the hour's peak above `gpus`.
+def overflow(curve: Curve, gpus: float, period: Window) -> Floats:
+    """The GPUs to hire in each hour of `period`, for the pool to work as one of `gpus` does in the replay."""
+    study, trial = curve.forecast.study, curve.trial(gpus)
+    steps = sorted(set(trial.steps), key=lambda step: step.name)
+    changes = [
+        what_ifs.resize(study.pool, gpus),
+        what_ifs.use_policy(trial.policy),
+        *(s.change for s in steps),
+    ]
+    workload, cluster = what_ifs.chain(changes)(study.model.history.workload, study.model.cluster)
+    start_s = simulate(workload, cluster, [study.pool]).start_s
+    ran = np.isfinite(start_s)
+    peaks = hourly_peaks(start_s[ran], start_s[ran] + workload.run_s[ran], workload.gpus[ran], period)
+    # Counted from the nodes, since a remedy may have merged other pools into this one.
+    lacking = max(gpus - curve.gpus, 0)
+    on_hand = cluster.nodes.gpus[cluster.nodes.pool == study.pool].sum() - lacking
+    return np.clip(np.ceil((peaks - on_hand).round(6) / study.node_size) * study.node_size, 0, lacking)
 
-    Work that outlasts the period wraps round to its start, in place of the work carried into it.
-    """
-    hours = max(round(period.hours), 1)
-    ran = jobs.drop_nulls("started_at")
+
+def hourly_peaks(start_s: Floats, end_s: Floats, gpus: Floats, period: Window) -> Floats:
+    """The most GPUs held in any minute of each hour."""
+    minutes = max(round(period.hours), 1) * 60
     starts, ends = (
-        np.maximum((ran[name].dt.epoch("s").to_numpy() - int(period.since.timestamp())) // 60, 0)
-        for name in ("started_at", "ended_at")
+        np.clip((seconds - period.since.timestamp()) // 60, 0, minutes).astype(int)
+        for seconds in (start_s, end_s)
     )
-    minutes, size = hours * 60, ran["gpus"].to_numpy()
-    length = (int(ends.max(initial=0)) // minutes + 1) * minutes
-    held = np.cumsum(np.bincount(starts, size, length) - np.bincount(ends, size, length))
-    peaks = held.reshape(-1, minutes).sum(axis=0).reshape(hours, 60).max(axis=1)
-    return np.ceil(np.maximum(peaks - gpus, 0).round(6) / node_size) * node_size
+    held = np.cumsum(np.bincount(starts, gpus, minutes + 1) - np.bincount(ends, gpus, minutes + 1))
+    return held[:minutes].reshape(-1, 60).max(axis=1)

@@ -1,4 +1,4 @@
-"""The `[catalogue]` table: GPUs and models that a site adds or corrects. The built-in files have this shape."""
+"""The `[catalogue]` table: GPUs and models that a site adds or corrects, shaped like the built-in files."""
 
 from typing import Literal
 

@@ -5,13 +5,11 @@ from pytest import approx
 
 import gpukit
 from gpukit._hardware.catalogue import catalogue
-from gpukit._hardware.speed import FLOPS_PER_BYTE
+from gpukit._hardware.speed import WORKLOADS
 
 # MosaicML's published runs of MPT models.
 MPT_30B = {"params": 29975214080, "layers": 48, "heads": 56, "head_dim": 128, "seq_len": 2048}
 MPT_30B |= {"gpus": 8, "gpu": "a100-sxm-80gb"}
-    params=29975214080, layers=48, heads=56, head_dim=128, seq_len=2048, gpus=8, gpu="a100-sxm-80gb"
-)
 A100, H100 = "a100-sxm-80gb", "h100-sxm"
 
 
@@ -50,7 +48,7 @@ def test_impossible_mfu_input_is_named(change, message):
 
 def test_every_pair_has_a_speedup_that_inverts():
     cards = catalogue().gpus.values()
-    for old, new, workload in product(cards, cards, FLOPS_PER_BYTE):
+    for old, new, workload in product(cards, cards, WORKLOADS):
         for precision in old.peak_tflops.keys() & new.peak_tflops.keys() & {"fp16", "fp8", "fp32"}:
             there = gpukit.compare_gpus(old, new, workload, precision)
             assert 0 < there.low <= there.speedup <= there.high

@@ -2,13 +2,14 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 
 import gpukit
 from gpukit._analysis.window import Window
-from gpukit._planning.waiting import overflow, person_hours
+from gpukit._planning.waiting import hourly_peaks, person_hours
 
 MONDAY = datetime(2025, 1, 6, tzinfo=UTC)
 SITE = """
@@ -66,7 +67,7 @@ def test_the_choice_matches_a_worked_example(crowded):
     assert options["upgrade"]["per_year"] == approx(8 * 2 * 8760)
     assert chosen.best == "buy"
     assert (chosen.waiting.hours_saved, chosen.waiting.pays) == (approx(4380, rel=0.02), True)
-    assert "EUR 35,040 a year" in chosen.summary
+    assert "EUR 35,000 a year" in chosen.summary
     assert "example" not in str(chosen)
 
 
@@ -136,7 +137,8 @@ def steady(tmp_path_factory):
 
 
 def test_cost_of_each_kind_of_hour_from_measured_power(steady):
-    # 1 of depreciation, and (200 + 50) W x 2 x 0.4 of power. Half is allocated, half of that busy, 60% effective.
+    # 1 of depreciation, and (200 + 50) W x 2 x 0.4 of power.
+    # Half is allocated, half of that busy, 60% effective.
     hours = steady.plan().costs().per_gpu_hour
     assert hours["cost"].to_list() == approx([1.2, 2.4, 4.8, 8.0], rel=0.02)
     assert hours["gpu_kwh"].to_list() == approx([0.2, 0.4, 0.8, 4 / 3], rel=0.02)
@@ -168,7 +170,7 @@ def test_a_family_name_is_costed_but_not_upgraded_until_the_site_settles_it(tmp_
     with pytest.raises(gpukit.GpukitError, match="'a100' is ambiguous"):
         plan.upgrade("h100-sxm")
     settled = site(tmp_path, jobs, model="a100", more='[catalogue.gpus.a100-pcie-40gb]\nnames = ["a100"]\n')
-    assert "a100-pcie-40gb" in settled.plan().upgrade("h100-sxm").summary
+    assert "A100 PCIe 40GB" in settled.plan().upgrade("h100-sxm").summary
 
 
 def steps(tokens_per_s):
@@ -203,6 +205,15 @@ def test_a_person_waits_once_however_many_jobs_they_queue():
     )
 
 
-def test_overflow_is_in_whole_nodes_and_wraps_round():
-    jobs = replay(("a", 4, 0, 2, 0), ("a", 1, 1.5, 1.6, 0), ("a", 3, 3, 5, 0))
-    assert overflow(jobs, Window(MONDAY, MONDAY + timedelta(hours=4)), 4, 2).tolist() == [4, 2, 0, 0]
+def test_an_hour_is_hired_for_its_peak():
+    start_s, end_s = (MONDAY.timestamp() + 3600 * np.array(h) for h in ([-1, 1.5, 3], [2, 1.6, 9]))
+    peaks = hourly_peaks(start_s, end_s, np.array([4, 1, 3]), Window(MONDAY, MONDAY + timedelta(hours=4)))
+    assert peaks.tolist() == [4, 5, 0, 3]
+
+
+def test_the_jobs_that_growth_adds_are_rented_for_too(crowded):
+    today, doubled = (
+        crowded.plan(**PRICES).choice(None, growth=growth).options.filter(option="rent")["per_year"].item()
+        for growth in (0, 1)
+    )
+    assert doubled == approx(3 * today, rel=0.05)
