@@ -70,7 +70,8 @@ def open_file(path: Path, *, read_only: bool) -> duckdb.DuckDBPyConnection:
     patience = _Patience(path)
     while True:
         try:
-            return duckdb.connect(path, read_only=read_only, config=_CONFIG)
+            # Without the prefix, DuckDB would take a name such as gpu.csv for data to query.
+            return duckdb.connect(f"duckdb:{path}", read_only=read_only, config=_CONFIG)
         except (duckdb.IOException, duckdb.ConnectionException, duckdb.BinderException) as error:
             if not (holder := _holder(str(error))):
                 raise

@@ -20,6 +20,11 @@ union all
 select a.cluster, a.host, [a.queue, b.queue] from used a join used b using (cluster, host)
 where a.first_at <= b.last_at and b.first_at <= a.last_at
 """
+# A namespace owns no nodes, unlike a partition.
+_NAMESPACES = """
+select distinct coalesce(cluster, (from _default_cluster)), queue from _job_records
+where queue is not null and source_id in (select source_id from _sources where format like 'k8s%')
+"""
 Queue = tuple[str, str]  # with its cluster
 
 
@@ -38,7 +43,11 @@ def fill_queue_pools(connection: Connection) -> None:
         groups.update(dict.fromkeys(group, group))
         for queue in queues:
             hosts[queue].add(host)
-    pools = {queue: _name(group, declared, hosts) for queue, group in groups.items()} | declared
+    pools = {queue: _name(group, declared, hosts) for queue, group in groups.items()}
+    for namespace in connection.execute(_NAMESPACES).fetchall():
+        if declared.keys().isdisjoint(groups.get(namespace, ())):
+            pools[namespace] = "default"
+    pools |= declared
     connection.execute("delete from _queue_pools")
     rows = [(*queue, pool) for queue, pool in pools.items()]
     insert(connection, "_queue_pools", pl.DataFrame(rows, ["cluster", "queue", "pool"], orient="row"))

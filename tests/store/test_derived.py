@@ -33,7 +33,7 @@ def test_a_later_export_updates_jobs_in_either_order(ingest_text, order):
         ("2", 1, "completed", 14, None),
         ("3", 1, "cancelled", None, 33),
     ]
-    fleet.remove("*/late")
+    fleet.remove(fleet.path.parent / "logs" / "l*")
     assert fleet.sql("select state from jobs order by job_id")["state"].to_list() == [
         "running",
         "pending",

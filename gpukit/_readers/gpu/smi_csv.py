@@ -7,6 +7,7 @@ from dataclasses import asdict
 import polars as pl
 
 from gpukit import _recipes
+from gpukit._readers import tables, training
 from gpukit._readers.clock import UTC_TIME
 from gpukit._readers.delimited import uses_decimal_comma
 from gpukit._readers.format import Format, Rows
@@ -25,7 +26,10 @@ def has_header(log: Log) -> bool:
 def detect(log: Log) -> bool:
     if fields := given_fields(log):
         return not MEASURE_FIELDS.isdisjoint(fields) and "pid" not in fields
-    return not log.options.map and (has_header(log) or has_bare_rows(log))
+    if log.options.map:
+        return False
+    tables_of_ours = (*tables.FORMATS, *training.FORMATS)
+    return has_header(log) or (has_bare_rows(log) and not any(table.detect(log) for table in tables_of_ours))
 
 
 def read(log: Log) -> Iterator[Rows]:

@@ -144,16 +144,23 @@ from _live_latency_samples;
 
 -- A pool at a moment.
 create or replace view pool_samples as
+with per_tool as (
+    select s.cluster, coalesce(s.pool, q.pool, s.queue, 'default') as pool, ts,
+        case when ts is null then (source_id::bigint << 32) + line end as snapshot,
+        sum(columns('_gpus$|pending_jobs'))
+    from _live_pool_samples s left join _queue_pools q using (cluster, queue)
+        join (select source_id, format from _sources) using (source_id)
+    group by 1, 2, 3, 4, format
+)
 select
-    s.cluster,
-    coalesce(s.pool, q.pool, s.queue, 'default') as pool,
+    cluster,
+    pool,
     ts,
-    sum(capacity_gpus) as capacity_gpus, -- GPUs in the pool.
-    sum(allocated_gpus) as allocated_gpus, -- GPUs held by jobs.
-    sum(pending_gpus) as pending_gpus, -- GPUs asked for by waiting jobs.
-    sum(pending_jobs) as pending_jobs -- Jobs waiting.
-from _live_pool_samples s left join _queue_pools q using (cluster, queue)
-group by 1, 2, 3, case when ts is null then (source_id::bigint << 32) + line end;
+    max(capacity_gpus) as capacity_gpus, -- GPUs in the pool.
+    max(allocated_gpus) as allocated_gpus, -- GPUs held by jobs.
+    max(pending_gpus) as pending_gpus, -- GPUs asked for by waiting jobs.
+    max(pending_jobs) as pending_jobs -- Jobs waiting.
+from per_tool group by cluster, pool, ts, snapshot;
 
 -- An ingested file.
 create or replace view sources as

@@ -18,7 +18,28 @@ select cluster, job_id from job_sightings group by all having count(*) > 1;
 
 delete from _jobs;
 insert into _jobs by name
-with repeated as (from job_sightings semi join repeated_jobs using (cluster, job_id)),
+with sightings as (from job_sightings semi join repeated_jobs using (cluster, job_id)),
+-- A Kueue workload, which has no hosts, starts when its pods do. A PBS deletion carries no submit time.
+aligned as (
+    select * replace (
+        coalesce((
+            select min(pods.started_at) from sightings pods
+            where s.job_id like '%/%' and coalesce(len(s.hosts), 0) = 0 and len(pods.hosts) > 0
+                and pods.cluster = s.cluster and pods.job_id = s.job_id
+                and pods.started_at between s.started_at and coalesce(s.ended_at, 'infinity')
+        ), started_at) as started_at,
+        coalesce(
+            submitted_at, case when started_at is null then max(submitted_at) over (partition by cluster, job_id) end
+        ) as submitted_at)
+    from sightings s
+),
+-- The workload waited before its pods existed.
+repeated as (
+    select * replace (
+        if(job_id like '%/%' and started_at is not null, min(submitted_at) over run, submitted_at) as submitted_at,
+        if(job_id like '%/%' and started_at is not null, min(eligible_at) over run, eligible_at) as eligible_at)
+    from aligned window run as (partition by cluster, job_id, started_at)
+),
 -- A record of waiting gives way once the same wait is seen to have ended, or the job was submitted again.
 current as (
     from repeated waiting
