@@ -28,7 +28,8 @@ _KERNEL_READY = """() => {
     return context?.isReady && context.kernelDisplayStatus == "idle";
 }"""
 _ALL_RUN = """() => [...document.querySelectorAll(".jp-CodeCell .jp-InputPrompt")]
-    .every((prompt) => /\\d/.test(prompt.textContent)) || document.querySelector(".jp-CodeCell .ansi-red-fg")"""
+    .every((prompt) => /\\d/.test(prompt.textContent))
+    || document.querySelector(".jp-CodeCell .ansi-red-fg")"""
 
 
 def find_chromium() -> str | None:

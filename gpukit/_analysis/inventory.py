@@ -13,7 +13,7 @@ from gpukit._store.quoting import literal
 class Log(NamedTuple):
     name: str
     relation: str
-    clock: str
+    clock: str  # null for a log that is no series of days
     answers: str = ""  # what cannot be known without it; empty if it is only a help
     recipe: str = ""
     condition: str = "true"
@@ -38,8 +38,8 @@ LOGS = (
         "sm_active_pct is not null",
     ),
     Log("GPU processes", "gpu_processes", "ts"),
-    Log("Node listings", "nodes", "null::timestamptz", "capacity and placement", _recipes.NODES),
-    Log("Node outages", "node_events", "started_at", "availability", _recipes.NODE_EVENTS),
+    Log("Node listings", "nodes", "null", "capacity and placement", _recipes.NODES),
+    Log("Node outages", "node_events", "null", "availability", _recipes.NODE_EVENTS),
     Log("Disks", "disk_samples", "ts", "storage stalls", _recipes.DISKS),
     Log("CPUs", "cpu_samples", "ts", "CPU stalls", _recipes.CPUS),
     Log("Network", "net_samples", "ts", "communication stalls", _recipes.NETWORK),
@@ -98,7 +98,7 @@ def log_spells(scope: Scope) -> Result:
             f"with daily as (\n{daily}\n)\n"
             "select log, min(day) as first_day, max(day) as last_day, sum(n) as row_count\n"
             "from (select *, row_number() over (partition by log order by day)::int as nth from daily)\n"
-            "group by place, log, day - nth order by place, first_day"
+            "where n > 0 group by place, log, day - nth order by place, first_day"
         )
 
 

@@ -72,7 +72,7 @@ CONFIG: dict[str, Any] = {
     },
     "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
     "axisQuantitative": {"tickCount": 6},
-    "axisTemporal": {"grid": False},
+    "axisTemporal": {"grid": False, "labelSeparation": 12},
     "legend": {**_TEXT, "orient": "top", "titleFontWeight": "normal", "labelLimit": 220, "offset": 8},
     "header": {**_TEXT, "labelFontWeight": 600, "labelFontSize": 12},
     "range": {"category": list(CATEGORIES), "heatmap": list(RAMP), "ramp": list(RAMP), "ordinal": list(RAMP)},

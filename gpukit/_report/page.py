@@ -52,8 +52,10 @@ def without_pictures(html: str) -> str:
 def _masthead(scope: Scope, anonymized: bool) -> str:
     selection = scope.selection
     clusters = [name for name in inventory.filter_values(scope)["cluster"] if name != "default"]
+    days = [] if selection.since or selection.until else inventory.days_with_data(scope)
     facts = (
-        "" if selection.cluster else words.listing(clusters),
+        f"Cluster: {words.listing(clusters)}" if clusters and not selection.cluster else "",
+        f"Logs of {words.day(days[0])} to {words.day(days[-1])}" if days else "",
         describe(scope),
         "Names are replaced" if anonymized else "",
     )

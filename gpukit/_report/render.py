@@ -10,6 +10,7 @@ import nbformat
 
 from gpukit._bundle import NOTEBOOKS
 from gpukit._errors import GpukitError, UsageError
+from gpukit._panels.framework.outcome import FAILED
 from gpukit._report import anonymous, kernel, page
 from gpukit._scope import Scope
 
@@ -37,6 +38,8 @@ def render(
         if names and notebook:
             anonymous.rename_in_outputs(document, names)
         html = page.build(document, source.parent, scope, anonymize)
+    if FAILED in html:
+        warnings.warn(f"A part of the report could not be drawn: look for {FAILED!r} in it.", stacklevel=2)
     _write(target, _within_limit(html))
     return target
 

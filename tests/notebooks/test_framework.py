@@ -141,13 +141,14 @@ def test_missing_data_is_a_sentence_and_a_command(declare, view):
 
     shown = view.panel("trial")
     assert (shown.sentence, shown.chart, shown.data.height) == ("There are no disk samples.", None, 0)
+    assert not shown.available
     assert "iostat -xty" in on_page(shown)._view.html
 
 
 def test_a_defect_is_shown_and_raised_rather_than_passed_off_as_no_data(declare, view):
     declare()(lambda scope: 1 / 0)
     shown = view.panel("trial")
-    assert "This panel failed (ZeroDivisionError" in on_page(shown)._view.html
+    assert "a defect in gpukit (ZeroDivisionError" in on_page(shown)._view.html
     with pytest.raises(ZeroDivisionError):
         _ = shown.data
 

@@ -5,6 +5,7 @@ import nbformat
 import pytest
 
 from gpukit import GpukitError
+from gpukit._panels.framework.outcome import FAILED
 from gpukit._report import anonymous
 from gpukit._report.page import without_pictures
 from gpukit._report.pseudonyms import Pseudonyms
@@ -63,6 +64,7 @@ def test_the_answer_leads_and_the_code_is_hidden(built_in, sample_fleet):
     assert page_one.count('class="gk-stat ') in (4, 5)
     assert page_one.count('class="gk-chart"') == 1
     assert "gpukit.connect" not in text
+    assert FAILED not in text
 
 
 def test_its_charts_are_live_with_no_network_and_page_one_is_one_sheet(built_in, page):
@@ -77,7 +79,7 @@ def test_its_charts_are_live_with_no_network_and_page_one_is_one_sheet(built_in,
     assert page.errors == []
 
 
-def test_a_users_notebook_is_rendered_under_the_filters_and_names_stay_text(hostile, tmp_path, page):
+def test_a_users_notebook_follows_the_filters_and_names_stay_text(hostile, tmp_path, page):
     notebook = write_notebook(
         tmp_path / "mine.ipynb",
         "# Who waits & why",
@@ -134,7 +136,7 @@ def test_an_anonymized_copy_holds_no_real_name_and_gives_the_same_figures(sample
     scope, _ = anonymous.copy(sample_fleet._scope, tmp_path)
     columns = scope.frame(
         "select table_name, column_name from duckdb_columns() semi join duckdb_tables() using (table_name) "
-        "where data_type like 'VARCHAR%' and column_name not in ('pool', 'queue', 'queues') and table_name != '_meta'"
+        "where data_type like 'VARCHAR%' and table_name != '_meta'"
     )
     dump = " union ".join(
         f'select distinct "{column}"::varchar from {table}' for table, column in columns.rows()

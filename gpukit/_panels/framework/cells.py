@@ -78,4 +78,4 @@ def _quantity(column: str, value: float) -> str:
         return words.duration(value)
     if column in _LABELS or column.endswith("_id"):
         return f"{value:.0f}"
-    return words.number(value)
+    return "<0.001" if 0 < value < 0.001 else words.number(value)

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from pathlib import Path
 
@@ -21,6 +21,8 @@ DrawChart = Callable[[Chart], str]
 
 _CODE_COLUMNS = ("needs", "command")
 _SHORT_TEXT = 24  # characters; shorter cells never wrap
+_LONG_TEXT = 80  # longer ones claim a wide column
+_NOTE_LINES = 4  # more notes than this run on as one paragraph
 
 
 def tag(name: str, content: str | Iterable[str], css: str = "", attributes: str = "") -> str:
@@ -54,6 +56,7 @@ def still_chart(chart: Chart) -> str:
 
 
 def figure_html(figure: Figure, zone: str, draw: DrawChart) -> str:
+    notes = figure.notes if len(figure.notes) <= _NOTE_LINES else [" ".join(figure.notes)]
     parts = (
         text("div", figure.title, "gk-title"),
         figure.html,
@@ -61,9 +64,8 @@ def figure_html(figure: Figure, zone: str, draw: DrawChart) -> str:
         "" if figure.chart is None else draw(figure.chart),
         text("p", figure.sentence, "gk-sentence"),
         *(table_html(table, zone, number) for number, table in enumerate(figure.tables)),
-        *(text("p", note, "gk-note") for note in figure.notes),
-        text("p", "To record what is missing:" if figure.commands else "", "gk-note"),
-        *(text("pre", command, "gk-command") for command in figure.commands),
+        *(text("p", note, "gk-note") for note in notes),
+        _commands(figure.commands),
     )
     # The other two classes keep MathJax away from dollar signs in names.
     return tag("div", parts, "gk-figure mathjax_ignore tex2jax_ignore")
@@ -104,7 +106,16 @@ def _as_days(moments: pl.Series) -> pl.Series:
 def _cell(column: str, content: str, kind: str) -> str:
     if column in _CODE_COLUMNS and content != cells.UNKNOWN:
         return tag("td", text("code", content) or " ", "gk-long")
-    return text("td", content or " ", "gk-long" if len(content) > _SHORT_TEXT else kind)
+    return text("td", content or " ", _width(content) or kind)
+
+
+def _width(content: str) -> str:
+    return "gk-long gk-wide" if len(content) > _LONG_TEXT else "gk-long" if len(content) > _SHORT_TEXT else ""
+
+
+def _commands(commands: Sequence[str]) -> str:
+    listed = "".join(text("pre", command, "gk-command") for command in commands)
+    return tag("div", listed and text("p", "To record what is missing:", "gk-note") + listed, "gk-commands")
 
 
 def _stat(stat: Stat) -> str:

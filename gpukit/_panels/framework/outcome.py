@@ -15,6 +15,8 @@ from gpukit._panels.framework.controls import Choice, Control
 from gpukit._panels.framework.figure import Figure
 from gpukit._scope import Scope
 
+FAILED = "This panel failed"
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
@@ -92,7 +94,7 @@ def explain(error: Exception) -> Figure:
         return Figure(error.message, commands=[error.needs] if error.needs else [])
     if isinstance(error, GpukitError):
         return Figure(str(error))
-    return Figure(f"This panel failed ({type(error).__name__}: {error}). Its `.data` gives the traceback.")
+    return Figure(f"{FAILED}, which is a defect in gpukit ({type(error).__name__}: {error}).")
 
 
 def _values(inputs: Inputs, controls: Mapping[str, Control]) -> dict[str, Any]:

@@ -57,6 +57,11 @@ class Panel:
         return self._result().figure.sentence
 
     @property
+    def available(self) -> bool:
+        """False if it lacks a log or a setting; printing it says which."""
+        return not isinstance(self._settled().error, MissingDataError | UsageError)
+
+    @property
     def detail(self) -> "Panel | None":
         """The panel that a selection or a chosen row has opened beneath it."""
         self._result()
@@ -91,7 +96,8 @@ class Panel:
         if output.is_for_report():
             outcome = self._settled()
             output.show_html(outcome.html(markup.report_chart), outcome.figure.sentence)
-        elif output.is_notebook():
+            return  # one panel's defect shows in its place, and does not cost the whole report
+        if output.is_notebook():
             still = output.Still(self._drawn_widget())
             # The cell stays busy until it is drawn, so that a notebook run by a script keeps the result.
             still.update(*_still(self._settled()))
