@@ -25,7 +25,7 @@ from gpukit._store.schema import mark_records_stale
 
 PANELS = (
     *("scatter", "heatmap", "waits", "wait_groups", "queue", "alarm", "pools"),
-    *("headroom", "mean_peak", "load_duration", "bands", "band_history", "key_figures"),
+    *("headroom", "mean_peak", "load_duration", "bands", "band_history", "key_figures", "rules"),
 )
 FILTERS: dict[str, dict[str, Any]] = {
     "none": {},

@@ -38,7 +38,7 @@ totals as (
         sum(gpu_hours * (hourly_pct between low_pct and high_pct)::int) / sum(gpu_hours) as inside_share,
         sum(gpu_hours * (hourly_pct > high_pct)::int) / sum(gpu_hours) as above_share,
         sum(gpu_hours * (hourly_pct > {overload})::int) / sum(gpu_hours) as overload_share,
-        sum(gpu_hours) as gpu_hours
+        sum(gpu_hours) as gpu_hours, count(hour) as hours
     from hourly group by all
 )
 select *, case when busy_pct < low_pct then 'below' when busy_pct > high_pct then 'above' else 'inside' end

@@ -39,13 +39,32 @@ class Headroom:
     sql: str
 
     @property
+    def uncertain(self) -> bool:
+        """Whether the assumed range of availability holds both a surplus and a shortfall."""
+        return self.low_gpu_days < 0 <= self.high_gpu_days
+
+    @property
+    def short_lately(self) -> bool:
+        """Whether most of the last four weeks fell short, which a long period's total can hide."""
+        return len(self.weeks) > 4 and (self.weeks["headroom_gpus"].tail(4) < 0).sum() >= 3
+
+    @property
     def reading(self) -> str:
+        short = int((self.weeks["headroom_gpus"] < 0).sum())
+        lately = ", and in most of the last four" if self.short_lately else ""
+        weekly = f" Headroom was negative in {short} of {len(self.weeks)} weeks{lately}."
+        return self._overall + (weekly if short and len(self.weeks) > 1 else "")
+
+    @property
+    def _overall(self) -> str:
         if self.high_gpu_days < 0 and not self.measured and self.backlog_gpu_days is None:
             return "Jobs held more than the assumed availability allows, so there is no room to speak of."
         if self.high_gpu_days < 0:
             return "Demand exceeds supply: too few GPUs if that lasts, unless the work is wasteful."
-        if self.low_gpu_days < 0:
+        if self.uncertain:
             return "Whether supply covers demand depends on availability, which is not recorded."
+        if self.short_lately:
+            return "Supply covers demand over the whole period, but not of late."
         return "Supply covers demand. If jobs queue all the same, look at scheduling and data loading."
 
 

@@ -17,7 +17,7 @@ Measure = Literal["busy_pct", "mem_used_pct"]
 
 _MOST_GPUS = 64
 _MOST_ROWS = 48
-_MOST_CELLS = 6000
+_MOST_CELLS = 4800  # Altair refuses more than 5,000 rows to a user who restyles the chart
 _MOST_COLUMNS = 130
 _MOST_RAW_SAMPLES = 2_000_000
 _MOST_GPU_HOURS = 200_000  # for steps under a day, which read the hourly rollup
@@ -39,9 +39,10 @@ class Heatmap:
 
 def heatmap(scope: Scope, measure: Measure = "busy_pct") -> Heatmap:
     found = scope.frame(f"""select cluster, pool, host, gpu, min(started_at) as since, max(ended_at) as until,
-    sum(samples)::bigint as samples, sum(sampled_s * gpu_share) as weight,
-    coalesce(sum({measure} * sampled_s) / nullif(sum(sampled_s), 0), sum({measure} * samples) / sum(samples)) as mean_pct
-from ({devices_sql(scope)}) where {measure} is not null group by all""")
+    sum(samples)::bigint as samples, sum(sampled_s) as seconds, sum(sampled_s * gpu_share) as weight,
+    coalesce(sum({measure} * sampled_s) / nullif(seconds, 0), sum({measure} * samples) / sum(samples))
+        as mean_pct
+from ({devices_sql(scope)}) where {measure} is not null and gpu_share > 0 group by all""")
     if found.is_empty():
         raise _no_measure(scope, measure)
     if timed := bool(found["weight"].sum()):
@@ -49,7 +50,7 @@ from ({devices_sql(scope)}) where {measure} is not null group by all""")
     unit, devices = _rows(found)
     columns = min(_MOST_COLUMNS, _MOST_CELLS // devices["row"].n_unique())
     if timed:
-        step_s = _step_s(devices, columns)
+        step_s = _step_s(scope, devices, columns)
         cells = (
             _from_samples(scope, measure, step_s) if step_s < 3600 else _from_slices(scope, measure, step_s)
         )
@@ -85,11 +86,10 @@ def _rows(devices: pl.DataFrame) -> tuple[Literal["GPU", "host", "group of hosts
 
     devices = devices.sort("cluster", "pool", naturally("host"), naturally("gpu"))
     host = pl.col("host") if devices["cluster"].n_unique() == 1 else pl.format("{}/{}", "cluster", "host")
-    if len(devices) <= _MOST_GPUS:
-        return "GPU", devices.with_columns(
-            row=pl.concat_str(host, "gpu", separator=" GPU ", ignore_nulls=True)
-        )
     hosts = devices.select(host).n_unique()
+    if len(devices) <= _MOST_GPUS:
+        gpu = pl.concat_str(pl.lit("GPU"), "gpu", separator=" ", ignore_nulls=True)
+        return "GPU", devices.with_columns(row=gpu if hosts == 1 else pl.format("{} {}", host, gpu))
     if hosts <= _MOST_ROWS:
         return "host", devices.with_columns(row=host)
     grouped = devices.with_columns(name=host).with_columns(
@@ -102,13 +102,16 @@ def _rows(devices: pl.DataFrame) -> tuple[Literal["GPU", "host", "group of hosts
     )
 
 
-def _step_s(devices: pl.DataFrame, columns: int) -> int:
+def _step_s(scope: Scope, devices: pl.DataFrame, columns: int) -> int:
     span, interval, samples, seconds = devices.select(
         span=(pl.max("until") - pl.min("since")).dt.total_seconds(),
-        interval=(pl.col("weight") / pl.col("samples")).max(),
+        interval=(pl.col("seconds") / pl.col("samples")).max(),
         samples=pl.sum("samples"),
         seconds=pl.sum("weight"),
     ).row(0)
+    if span < 86400 and samples <= _MOST_RAW_SAMPLES:  # slices know a short log's ends only to the hour
+        ends = f"select epoch(max(ts)) - epoch(min(ts)) from gpu_samples where {scope.where('gpu_samples')}"
+        span = scope.frame(ends).item() or span
     # A step under the samples' own interval would draw gaps that are not there.
     least = max(span / columns, interval * 0.99, 3600 if samples > _MOST_RAW_SAMPLES else 0)
     if seconds > _MOST_GPU_HOURS * 3600 and span >= 14 * 86400:

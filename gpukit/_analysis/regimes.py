@@ -19,7 +19,7 @@ Edges = tuple[float, float]
 CELL_PCT = 5
 _CELL_GIB = 0.25
 _HELD_GIB = 1  # a process's bare context stays under this
-_MOST_ROWS = 24
+_MOST_ROWS = 21
 _LISTED = 200
 
 # The rollup's memory cell in the axis's unit, and the rows that have it.
@@ -180,4 +180,4 @@ def _grid(memory: Memory, highest: float) -> tuple[float, float]:
     height = _CELL_GIB
     while highest / height >= _MOST_ROWS:
         height *= 2
-    return height, max(highest // height + 2, 8) * height
+    return height, max(highest // height + 4, 8) * height

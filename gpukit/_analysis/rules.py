@@ -101,7 +101,7 @@ def _headroom(scope: Scope) -> Iterator[Reading]:
     yield Reading(
         f"{low if room.measured else f'{low} to {high}'} GPU-days",
         f"{room.reading} Availability: {basis}.",
-        warns=None if room.low_gpu_days < 0 <= room.high_gpu_days else room.high_gpu_days < 0,
+        warns=room.short_lately or (None if room.uncertain else room.high_gpu_days < 0),
     )
 
 

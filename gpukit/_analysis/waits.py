@@ -13,7 +13,8 @@ from gpukit._scope import Result, Scope
 from gpukit._store.quoting import literal
 
 _SIZE = """case when gpus <= 1 then '1' when gpus <= 2 then '2' when gpus <= 4 then '3-4'
-    when gpus <= 8 then '5-8' when gpus <= 16 then '9-16' when gpus <= 64 then '17-64' else '65+' end"""
+    when gpus <= 8 then '5-8' when gpus <= 16 then '9-16' when gpus <= 64 then '17-64'
+    when gpus > 64 then '65+' end"""
 PERIODS = ("hour", "day", "week", "month")
 
 # What to select, and what to order by.

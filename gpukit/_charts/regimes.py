@@ -51,7 +51,12 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     cells = theme.chart(plane.cells).encode(alt.X("util_pct:Q", scale=across), color, tooltip=tips)
     if flat:
         room = alt.Scale(domain=[0, plane.cells.select(pl.max("share")).item() * 1.25])
-        share = alt.Y("share:Q", title="Share of time (%)", axis=alt.Axis(format="%"), scale=room)
+        share = alt.Y(
+            "share:Q",
+            title="Share of time (%)",
+            axis=alt.Axis(format="%", labelExpr="datum.value > 1 ? '' : datum.label"),
+            scale=room,
+        )
         marks = cells.mark_bar(size=theme.WIDTH / 22).encode(share).add_params(theme.brush("x"))
         return alt.layer(shade, marks, label.encode(y=alt.value(10))).properties(title=title)
 

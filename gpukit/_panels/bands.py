@@ -65,6 +65,8 @@ def bands(scope: Scope, workload: str | None = None, **edges: Band) -> Figure:
         orient="row",
     )
     notes = ["Busy is the mean over the sampled GPUs, allocated or not. Hours with no samples are left out."]
+    if data.select(pl.max("hours")).item() < 24:
+        notes.append("These samples are not known to span a day. The bands are meant for weeks of them.")
     if assumed := data.filter("assumed")["pool"].to_list():
         notes.append(
             f"The workload of {words.listing(assumed)} is assumed. Set it under [pools.NAME] in gpukit.toml."
@@ -90,8 +92,8 @@ def band_history(scope: Scope, of: str | None = None, workload: str | None = Non
     """One pool's busy share over time, against its band."""
     pool = analysis.bands(scope.narrow(pool=of) if of else scope, workload=workload).data.row(0, named=True)
     step, (data, sql) = analysis.busy_over_time(scope.narrow(cluster=pool["cluster"], pool=pool["pool"]))
-    if data.is_empty():
-        raise MissingDataError("The samples have no clock, so they have no history.", _recipes.GPU_SAMPLES)
+    if pool["hours"] < 3:
+        raise MissingDataError("A history needs some hours of samples with a clock.", _recipes.GPU_SAMPLES)
     band = (pool["low_pct"], pool["high_pct"])
     title = theme.title(
         f"Pool {pool['pool']} was inside its band {words.share(pool['inside_share'])} of the time",

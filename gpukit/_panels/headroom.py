@@ -39,25 +39,23 @@ def headroom(
     if availability is not None and math.isclose(availability, analysis.usual_availability(scope)):
         availability = None
     room = analysis.headroom(scope, availability=availability, growth=growth, margin=margin)
-    weeks = room.weeks
     short = room.headroom_gpu_days < 0
     gap = words.count(abs(room.headroom_gpu_days), "GPU-day")
     grown = f"With demand {'up' if growth > 0 else 'down'} {words.share(abs(growth))}, s" if growth else "S"
+    balance = f"{'falls short of' if short else 'exceeds'} demand by {gap}"
     title = theme.title(
-        f"{grown}upply {'falls short of' if short else 'exceeds'} demand by {gap}",
+        f"{grown}upply {f'is about level with demand: {_range(room)}' if room.uncertain else balance}",
         "Supply is GPUs x availability x days. Demand is the work served, still waiting, or given up.",
     )
     source = "as set" if availability is not None else "measured" if room.measured else "assumed"
     spare = (
         f"{words.count(abs(room.spare_gpus or 0), 'GPU')} {'short' if room.spare_gpu_days < 0 else 'spare'}"
     )
-    short_weeks = int((weeks["headroom_gpus"] < 0).sum())
-    weekly = f" Headroom was negative in {short_weeks} of {len(weeks)} weeks." if len(weeks) > 1 else ""
     by_pool = room.pools.select(
         "pool", "availability_share", "supply_gpu_days", "demand_gpu_days", "headroom_gpu_days"
     )
     return Figure(
-        f"{room.reading}{weekly} With the margin, the fleet is {spare} on average; peaks need more.",
+        f"{room.reading} With the margin, that comes to {spare} on average; peaks need more.",
         chart=charts.balance(room, scope.timezone, title),
         data=room.data,
         sql=room.sql,
@@ -103,8 +101,7 @@ def _notes(scope: Scope, room: analysis.Headroom, source: str) -> list[str]:
         "Inference pools are left out, since their replicas hold GPUs whatever the load.": queued_pools(scope)
         is not scope,
         "The chosen users' demand stands against the whole supply.": bool(scope.selection.user),
-        f"Jobs held more than the supply, so availability was above {words.share(room.availability_share)}.": source
-        != "measured"
+        "Jobs held more than this supply, so the true availability was higher.": source != "measured"
         and room.served_gpu_days > room.supply_gpu_days,
         f"No outages are recorded, so availability is taken as {low} to {high}.": source == "assumed",
     }

@@ -41,9 +41,9 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
     meanings = _MEANINGS | ({"idle": "idle"} if plane.memory == "none" else {})
     largest, held = next(iter(shares)), shares.get("holding memory", 0)
     base = "the time" if plane.timed else "the samples"
-    finding = f"GPUs were {meanings[largest]} in {words.share(shares[largest])} of {base}"
+    finding = f"GPUs were {meanings[largest]} {words.share(shares[largest])} of the time"
     if held >= 0.05 and largest != "holding memory":
-        finding += f", and held memory with little work in {words.share(held)}"
+        finding += f"; another {words.share(held)} only held memory"
     drawn = f"{words.count(plane.samples, 'sample')} in cells of {regimes.CELL_PCT} points"
     listed = words.listing(
         (f"{words.share(share)} {name}" for name, share in shares.items() if share), limit=6
@@ -118,15 +118,16 @@ def heatmap(scope: Scope, show: str = "busy") -> Figure:
     state = "busy" if show == "busy" else "full"
     subject = "The GPU was" if len(devices) == 1 else f"The {len(devices):,} GPUs were"
     spread = f", from {words.percent(lowest['mean_pct'])} to {words.percent(highest['mean_pct'])}"
+    alike = round(lowest["mean_pct"]) == round(highest["mean_pct"])
     step = f", in steps of {words.duration(drawn.step_s)}" if drawn.step_s else ""
     title = theme.title(
-        f"{subject} {words.percent(drawn.mean_pct)} {state} on average{spread if len(devices) > 1 else ''}",
+        f"{subject} {words.percent(drawn.mean_pct)} {state} on average{'' if alike else spread}",
         f"A row for each {drawn.unit}{step}. Blank means no samples, not idle.",
     )
-    extremes = f"The least {state} was {_device(lowest)}, and the most {state} {_device(highest)}."
+    extremes = f" The least {state} was {_device(lowest)}, and the most {state} {_device(highest)}."
     zoom = "Choose a pool or some hosts to see single GPUs."
     return Figure(
-        extremes if len(devices) > 1 else f"It has {words.count(lowest['samples'], 'sample')}.",
+        f"Drawn from {words.count(int(devices['samples'].sum()), 'sample')}.{'' if alike else extremes}",
         chart=charts.heatmap(
             drawn, measure, "Busy (%)" if show == "busy" else "Memory in use (%)", scope.timezone, title
         ),

@@ -104,8 +104,12 @@ def pools(scope: Scope, reference: str | None = None) -> Figure:
     data = total.pools
     hours = ["installed_gpu_hours", "available_gpu_hours", "allocated_gpu_hours"]
     names = ["cluster", "pool"] if data["cluster"].n_unique() > 1 else ["pool"]
-    known = [name for name in ("gpus", "gpu_model", "capacity_basis") if data[name].count()]
-    tables = [Table(data.select(*names, *known, *hours, "allocated_share"), limit=20)]
+    known = [name for name in ("gpus", "gpu_model") if data[name].count()]
+    tables = [
+        Table(
+            data.select(*names, *known, *hours, "allocated_share", mean_pending_gpus="pending_gpus"), limit=20
+        )
+    ]
     sentence = (
         f"Jobs held {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} available "
         f"GPU-hours ({words.share(total.allocated_share, 1)}), {words.period(total.since, total.until, scope.timezone)}."
