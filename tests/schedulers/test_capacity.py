@@ -129,3 +129,8 @@ def test_squeue_with_no_header_or_clock(ingest_text, read):
     assert fleet.sql("select ts, allocated_gpus, pending_gpus from pool_samples").rows() == [
         (datetime(2026, 3, 2, 10, tzinfo=UTC), 4, 2)
     ]
+
+
+def test_squeue_listings_that_run_together_are_not_added_up(read):
+    with pytest.raises(UnreadableError, match="no header or date between"):
+        read("1|R|gres/gpu=4\n2|PD|gres/gpu=2\n" * 2, fields="JobID,StateCompact,tres-alloc")

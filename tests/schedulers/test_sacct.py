@@ -66,6 +66,7 @@ SPELLINGS = {
     "spreadsheet": resaved,
     "all quoted": lambda text: resaved(text, delimiter=";", quoting=csv.QUOTE_ALL),
     "title and empty rows": lambda text: "Jobs, Q4\n\n" + text.replace("\n", "\n\n") + "|" * 23 + "\n",
+    "pasted with its command": lambda text: "$ sacct -P -o JobID,User,Submit,Start,End\n" + text,
     "upper-case header": lambda text: text[: text.index("\n")].upper() + text[text.index("\n") :],
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "GBK": lambda text: text.encode("gbk"),
@@ -235,7 +236,7 @@ def test_time_formats(read, start):
 def test_relative_times_are_refused(read):
     with pytest.raises(UnreadableError, match="SLURM_TIME_FORMAT"):
         read(export({"Start": "Ystday 12:34"}))
-    assert list(read(export({}, {}, {"End": "25 Apr"})).rejects) == [4]
+    assert list(read(export({}, {}, {"End": "25 Apr"}, {"End": "46381.48"})).rejects) == [4, 5]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from gpukit._readers.format import Format, Rows
@@ -16,6 +16,7 @@ _PAIR = re.compile(r"""(?<!\S)([\w.]+)=(?:"([^"]*)"|'([^']*)'|(\S*))""")
 _GPUS = r"(?:ngpus|gpus?)=(\d{1,9})"
 _BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _EXITS = {0: "completed", 271: "cancelled", -27: "out_of_memory", -29: "timeout", -14: "node_fail"}
+_STAMP = "%m/%d/%Y %H:%M:%S"
 _STAMPED_AT = {"Q": "qtime", "S": "start", "E": "end"}
 _ADVICE = "GPUs are read from Resource_List.ngpus, and from gpus= in a request for nodes"
 
@@ -31,11 +32,13 @@ class _History:
         self._log = log
         self._open: dict[str, Job] = {}
         self._deleted: set[str] = set()
-        self._utc_offset_s: float | None = None
+        shown = next(filter(None, map(_zone_shown, log.head)), None)
+        self._zone = shown or ZoneInfo(log.options.timezone or "UTC")
 
     def jobs(self) -> Iterator[Job]:
         for line, text in self._log.lines():
             if found := _LINE.fullmatch(text):
+                self._zone = _zone_shown(text) or self._zone
                 try:
                     yield from self._take(line, *found.groups())
                 except ValueError as error:
@@ -52,7 +55,7 @@ class _History:
             )
             return
         values = {key.lower(): "".join(value) for key, *value in _PAIR.findall(message)}
-        moment = self._moment(stamp, number(values.get(_STAMPED_AT.get(kind, ""))))
+        moment = self._moment(stamp)
         before = self._open.get(job_id)
         if kind in "DA":
             self._withdraw(before or Job(line, job_id, "pending"), moment)
@@ -82,15 +85,28 @@ class _History:
         else:
             self._open[job.job_id] = replace(job, state="cancelled", ended_at=moment)
 
-    def _moment(self, stamp: str, same_moment: float | None) -> float:
-        """Stamps are local. Records that hold their own moment as an epoch time give the offset away."""
-        wall = datetime.strptime(stamp, "%m/%d/%Y %H:%M:%S")
-        as_utc = wall.replace(tzinfo=UTC).timestamp()
-        if same_moment and abs(ahead := as_utc - same_moment) < 86_400 and (ahead + 60) % 900 < 120:
-            self._utc_offset_s = round(ahead / 900) * 900
-        if self._utc_offset_s is None:
-            return wall.replace(tzinfo=ZoneInfo(self._log.options.timezone or "UTC")).timestamp()
-        return as_utc - self._utc_offset_s
+    def _moment(self, stamp: str) -> float:
+        wall = datetime.strptime(stamp, _STAMP)
+        return wall.replace(tzinfo=self._zone).timestamp()
+
+
+def _zone_shown(text: str) -> tzinfo | None:
+    """Stamps are local. A record that also holds its own moment as an epoch time gives the offset away."""
+    found = _LINE.fullmatch(text)
+    epoch = (
+        re.search(rf"\b{_STAMPED_AT[found[2]]}=([0-9]{{10}})\b", text)
+        if found and found[2] in "QSE"
+        else None
+    )
+    if not (found and epoch):
+        return None
+    try:
+        ahead = datetime.strptime(found[1], _STAMP).replace(tzinfo=UTC).timestamp() - int(epoch[1])
+    except ValueError:
+        return None
+    quarters = round(ahead / 900)
+    fits = abs(quarters) <= 56 and abs(ahead - quarters * 900) < 60
+    return timezone(timedelta(minutes=15 * quarters)) if fits else None
 
 
 def _attempt(job: Job, kind: str, before: Job | None, moment: float) -> Job:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 
 BATCH_ROWS = 20_000
 _TIMES = ("submitted_at", "eligible_at", "started_at", "ended_at")
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "line": pl.Int64,
     **dict.fromkeys(
         ("job_id", "name", "user_name", "account", "queue", "qos", "state", "reason", "gpu_model"), pl.String

@@ -12,7 +12,7 @@ Quantity = str | float
 Quantities = dict[str, Quantity]
 
 _QUANTITY = re.compile(r"(\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)([KMGTP]i|[numkMGTP])?", re.ASCII)
-_FACTORS = {
+_FACTORS: dict[str | None, float] = {
     None: 1,
     "n": 1e-9,
     "u": 1e-6,

@@ -67,7 +67,7 @@ def _jobs_only(log: Log, rows: pl.DataFrame, audit: Audit) -> pl.DataFrame:
 
 def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     job_id, raw = pl.col("job_id"), pl.col("raw")
-    hosts = each_distinct(first_of(rows, "nodelist"), notation.expand_hosts, pl.List(pl.String))
+    hosts = notation.host_lists(first_of(rows, "nodelist"))
     unread = hosts.is_null() & first_of(rows, "nodelist").is_not_null()
     log.tally("jobs whose NodeList is cut short or unreadable", int(unread.sum()))
     rows = rows.with_columns(

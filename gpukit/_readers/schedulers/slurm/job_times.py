@@ -1,5 +1,7 @@
 """The four times of an sacct row, from whichever of its columns the export has."""
 
+from datetime import UTC, datetime
+
 import polars as pl
 
 from gpukit import _recipes
@@ -11,6 +13,7 @@ from gpukit._readers.schedulers.slurm.table import first_of
 _COLUMNS = {"submit": "submitted_at", "eligible": "eligible_at", "start": "started_at", "end": "ended_at"}
 _UNSET = ["Unknown", "UNKNOWN", "unknown", "None", "NONE", "none", "N/A", "n/a", "NA", "NULL", "-", "0"]
 _HOUR_S = 3600
+_BEFORE_SLURM = datetime(2000, 1, 1, tzinfo=UTC)  # where a spreadsheet's day numbers land, read as seconds
 
 
 def time_cells(rows: pl.DataFrame, name: str) -> pl.Series:
@@ -39,7 +42,8 @@ def with_times(log: Log, rows: pl.DataFrame, first: bool) -> pl.DataFrame:
         submitted_at=submitted, eligible_at=eligible, started_at=started, ended_at=ended, elapsed_s=elapsed
     )
     unread = pl.coalesce(
-        pl.when(pl.col(ours).is_null()).then(cells[theirs]) for theirs, ours in _COLUMNS.items()
+        pl.when((pl.col(ours) < _BEFORE_SLURM).fill_null(True)).then(cells[theirs])
+        for theirs, ours in _COLUMNS.items()
     )
     rows = rows.with_columns(*_derived(rows, _seconds(span)), unread=unread)
     return _without_unread(log, rows, first)

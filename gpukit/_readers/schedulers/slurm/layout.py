@@ -12,6 +12,7 @@ from gpukit._readers.schedulers.slurm.vocabulary import Vocabulary
 SAMPLE_LINES = 200
 _HEADER_WITHIN_LINES = 40
 _LONGEST_HEADER = 10_000
+_COMMAND_OPTION = re.compile(r" --?[A-Za-z]")  # a pasted command names the same columns
 _RULE = re.compile(r" *-+(?: +-+)+ *")
 
 
@@ -62,7 +63,7 @@ def find_layout(log: Log, vocabulary: Vocabulary) -> tuple[int, Layout]:
 def under_header(lines: list[str], vocabulary: Vocabulary) -> Layout | None:
     """The layout, if the first of these lines is a header."""
     header = lines[0]
-    if len(header) > _LONGEST_HEADER:
+    if len(header) > _LONGEST_HEADER or _COMMAND_OPTION.search(header):
         return None
     separator = _separator_of(header)
     names = [vocabulary.name_of(heading) for heading in header.lstrip("# ").split(separator)]

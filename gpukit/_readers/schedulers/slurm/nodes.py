@@ -12,7 +12,7 @@ from gpukit._readers.schedulers.listings import Listings
 from gpukit._readers.schedulers.records import batches
 from gpukit._readers.schedulers.slurm.notation import (
     each_distinct,
-    expand_hosts,
+    host_lists,
     parse_gres,
     parse_tres,
     resources,
@@ -72,13 +72,13 @@ def _per_host(nodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
-    hosts = each_distinct(first_of(rows, "nodelist", "hostnames"), expand_hosts, pl.List(pl.String))
+    hosts = host_lists(first_of(rows, "nodelist", "hostnames"))
     # sinfo prints a row for a partition that has no nodes.
     rows = rows.with_columns(host=hosts).filter(first_of(rows, "nodes").ne_missing("0"))
     rows = keep(log, rows, pl.col("host").list.len() > 0, "its node list is cut short or unreadable")
     installed = resources(first_of(rows, "gres"), parse_gres)
     used = resources(first_of(rows, "gresused"), parse_gres)["gpus"]
-    cpus = first_of(rows, "cpus", "cpusstate").str.extract(r"(\d+)\+?$").cast(pl.Float64)
+    cpus = first_of(rows, "cpus", "cpusstate").str.extract(r"([0-9]+)\+?$").cast(pl.Float64)
     if "cpus" not in rows.columns:
         cpus /= rows["host"].list.len()
     nodes = rows.select(

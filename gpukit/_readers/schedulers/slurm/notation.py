@@ -17,6 +17,8 @@ _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d+)?)([kmgtp]?)", re.ASCII)
 _GRES = re.compile(
     r"(?:per_[a-z]+:)?(?:gres[/:])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d{1,9}))?"
 )
+_HOST_LIST = re.compile(r"(?:[\w.,-]|\[[0-9,-]+\])+")
+_HOST_PATTERN = re.compile(r"([\w.-]+)(?:\[(.*?)\]((?:[\w.-]|\[.*?\])*))?")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _STATES = {
     "pending": "pending pd requeue_hold rh requeue_fed rf resv_del_hold rd special_exit se",
@@ -102,28 +104,44 @@ def mebibytes(text: str) -> float | None:
     return float(found[1]) * _MIB[found[2]] or None if found else None
 
 
-@lru_cache(maxsize=1 << 14)
+def host_lists(cells: pl.Series) -> pl.Series:
+    # Through text, since Polars is slow to take many small lists from Python.
+    def joined(text: str) -> str | None:
+        return None if (hosts := expand_hosts(text)) is None else ",".join(hosts)
+
+    names = each_distinct(cells, joined, pl.String)
+    return names.str.extract_all("[^,]+")
+
+
 def expand_hosts(text: str) -> list[str] | None:
     """The names in `gpu[01-03,07],cpu1`; None if the list is cut, malformed or impossibly long."""
     if text.lower() in ("none assigned", "none", "(null)", "n/a"):
         return []
-    if not re.fullmatch(r"(?:[\w.,-]|\[[0-9,-]+\])+", text):
+    if not _HOST_LIST.fullmatch(text):
         return None
-    if "[" not in text:
-        return [host for host in text.split(",") if host]
-    sizes = (
-        math.prod(sum(map(len, _ranges(inner))) for inner in re.findall(r"\[(.*?)\]", pattern))
-        for pattern in re.split(r",(?![^\[]*\])", text)
-    )
-    if not 0 < sum(sizes) <= MAX_HOSTS or re.search(r"\d{10}", text):
-        return None
+    hosts: list[str] = []
+    # Jobs combine the same few runs of hosts in endless ways, so each run is expanded only once.
+    for prefix, runs, suffix in _HOST_PATTERN.findall(text):
+        for run in runs.split(","):
+            names = _expand_run(f"{prefix}[{run}]{suffix}") if runs else [prefix]
+            if not names or len(hosts) > MAX_HOSTS:
+                return None
+            hosts += names
+    return hosts
+
+
+@lru_cache(maxsize=1 << 15)
+def _expand_run(pattern: str) -> list[str]:
+    size = math.prod(sum(map(len, _ranges(inner))) for inner in re.findall(r"\[(.*?)\]", pattern))
+    if not 0 < size <= MAX_HOSTS or re.search(r"[\[,-]\d{10}", pattern):
+        return []
     # Imported here because it reads its own configuration files.
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
     try:
-        return list(NodeSet(text, resolver=RESOLVER_NOGROUP))
+        return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
     except (NodeSetException, ValueError):
-        return None
+        return []
 
 
 def array_tasks(job_id: str, limit: int) -> tuple[list[str], int]:
@@ -143,12 +161,13 @@ def _ranges(text: str) -> list[range]:
 
 def duration_s(cells: pl.Series) -> pl.Series:
     """`[D-][HH:]MM:SS`; NULL for words such as UNLIMITED and Partition_Limit."""
-    parts = pl.col("text").str.replace("-", ":", literal=True).str.split(":")
+    split = pl.col("text").str.replace("-", ":", literal=True).str.split(":")
+    parts = pl.col("parts")
     days, hours, minutes, seconds = (
         parts.list.get(place, null_on_oob=True).cast(pl.Float64, strict=False) for place in range(-4, 0)
     )
     total = days.fill_null(0) * 86400 + hours.fill_null(0) * 3600 + minutes * 60 + seconds
-    return cells.to_frame("text").select(total.alias(cells.name)).to_series()
+    return cells.to_frame("text").select(parts=split).select(total.alias(cells.name)).to_series()
 
 
 def job_state(text: str) -> str:

@@ -72,6 +72,7 @@ def _counts(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         state=each_distinct(first_of(rows, "state", "st"), notation.job_state, pl.String)
     )
     rows = keep(log, rows, pl.col("state") != "unknown", "has no job state that squeue prints")
+    _check_listings_apart(rows)
     gpus = _gpus(rows)
     if gpus.has_nulls():
         log.warn(f"some jobs show no GPU request, so GPU totals may be too low. Record it with: {_RECORD}")
@@ -96,12 +97,20 @@ def _counts(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _check_listings_apart(rows: pl.DataFrame) -> None:
+    running = rows.select("listing", first_of(rows, "jobid")).filter(rows["state"] == "running").drop_nulls()
+    if 2 * running.is_duplicated().sum() > len(running):
+        raise UnreadableError(
+            f"its listings follow one another with no header or date between. Use: {_RECORD}"
+        )
+
+
 def _gpus(rows: pl.DataFrame) -> pl.Series:
     """tres-alloc shows the request of a job that waits. The per-node column is N/A for `--gpus` requests."""
     total = resources(first_of(rows, "tres_alloc", "tres"), notation.parse_tres)["gpus"]
     per_job = resources(first_of(rows, "tres_per_job"), notation.parse_gres)["gpus"]
     per_node = resources(first_of(rows, "tres_per_node", "gres"), notation.parse_gres)["gpus"]
-    nodes = first_of(rows, "nodes").str.extract(r"^(\d+)").cast(pl.Float64)
+    nodes = first_of(rows, "nodes").str.extract(r"^([0-9]+)").cast(pl.Float64)
     if "nodes" not in rows.columns:
         nodes = nodes.fill_null(1)
     requested = per_job.fill_null(per_node * nodes)
