@@ -6,7 +6,7 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._causes import stalls
 from gpukit._causes.wording import BASES, Lack, Story, effort, lacks_busy, ranked, rate
-from gpukit._causes.work import IDLE_PCT, Work, measure
+from gpukit._causes.work import IDLE_PCT, Work, mean, measure
 
 ESTIMATED = True
 _WEAKER = 0.78  # of the single-node jobs' intensity
@@ -55,7 +55,7 @@ def find(work: Work) -> pl.DataFrame:
         .when(pl.col("comm_share").is_not_null())
         .then(0)
         .when(blind)
-        .then(limits.communication_share - _USUAL_SHARE)
+        .then(limits.communication_share)
         .otherwise("lost_share")
     )
     found = stalls.with_shortfall(rows.filter(suspect | logged)).with_columns(lost_share=lost, assumed=blind)
@@ -69,6 +69,9 @@ def _weaker_than_single(work: Work, rows: pl.DataFrame) -> pl.Series:
     usual = pl.col("intensity").filter(single).quantile(0.6).over("gpu_model", "basis")
     rows = rows.with_columns(weak=busy & (pl.col("intensity") < _WEAKER * usual))
     told = stalls.commoner(rows.filter(busy), pl.col("weak"), _spread.fill_null(False))
+    # Where single-node jobs sink as low, the network is not needed to explain it.
+    depth = pl.col("intensity").filter(pl.col("weak") & _spread).median()
+    told &= (measure(rows, mean(pl.col("intensity") < 1.1 * depth, pl.col("gpu_hours") * single)) or 0) < 0.15
     return stalls.lasting(rows, pl.col("weak") & _spread & told, work.limits.idle_hours)
 
 

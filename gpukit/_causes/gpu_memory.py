@@ -6,7 +6,7 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._causes import stalls
 from gpukit._causes.wording import Lack, Story, against_baseline, is_sawtooth, lacks_busy
-from gpukit._causes.work import IDLE_PCT, Work, measure
+from gpukit._causes.work import IDLE_PCT, Work, mean, measure
 
 ESTIMATED = True
 
@@ -32,16 +32,18 @@ def find(work: Work) -> pl.DataFrame:
         value=stalls.BUSY, full=pl.coalesce(settled, "mem_used_pct") > limits.mem_full_pct
     )
     full = pl.col("full")
+    low, high = limits.memory_bound_pct
     # A sawtooth is a wait for data, unless the host's logs rule that out.
-    middling = stalls.BUSY.is_between(*limits.memory_bound_pct) & ~(
-        is_sawtooth(work) & pl.col("iowait_pct").is_null()
-    )
+    middling = stalls.BUSY.is_between(low, high) & ~(is_sawtooth(work) & pl.col("iowait_pct").is_null())
     rows = rows.with_columns(bound=stalls.lasting(rows, full & middling, limits.idle_hours))
     # Frameworks reserve memory, so it must be the full cards in particular that are held back.
-    told = stalls.commoner(rows, middling, full) or _nearly_all_full_and_bound(rows)
-    rows = stalls.with_baseline(rows, stalls.BUSY > limits.memory_bound_pct[1], limits.healthy_busy_pct)
+    working = rows.filter(stalls.BUSY >= low)
+    told = stalls.commoner(working, middling, full) or _nearly_all_full_and_bound(rows)
+    rows = stalls.with_baseline(rows, stalls.BUSY > high, limits.healthy_busy_pct)
     bound = stalls.with_shortfall(rows.filter(pl.col("bound") & told))
-    return bound.filter(pl.col("lost_share") >= limits.stall_share)
+    # The band is wide enough for an hour's noise. A whole episode has less, and must lie well inside it.
+    inside = mean("value", "judged_s").over("episode") <= high - 4
+    return bound.filter(inside, pl.col("lost_share") >= limits.stall_share)
 
 
 def _nearly_all_full_and_bound(rows: pl.DataFrame) -> bool:

@@ -9,6 +9,7 @@ from gpukit._causes.wording import Lack, Story, effort, lacks_busy, ranked
 from gpukit._causes.work import Work, measure
 
 ESTIMATED = True
+_FAR_BELOW = 0.55
 
 
 def lacks(work: Work) -> Lack | None:
@@ -36,6 +37,9 @@ def find(work: Work) -> pl.DataFrame:
         & (pl.col("tensor_active_pct") < 2 * limits.low_tensor_pct).fill_null(True),
         pl.col("tensor_active_pct") * scale < limits.low_tensor_pct,
     )
+    # Cards differ in how much power full work takes, so far less than the pool's best counts too.
+    best = pl.col("intensity").quantile(0.8).over("gpu_model", "basis")
+    weak |= (pl.col("basis") == "power_share") & (pl.col("intensity") < _FAR_BELOW * best)
     rows = rows.with_columns(value="intensity", weak=stalls.lasting(rows, weak, limits.idle_hours))
     rows = stalls.with_baseline(rows, ~weak & ~pl.col("weak"), norm=1, by="basis")
     by_samples = stalls.with_shortfall(rows.filter("weak")).filter(pl.col("lost_share") >= limits.stall_share)

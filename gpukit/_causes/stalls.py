@@ -94,7 +94,7 @@ def commoner(rows: pl.DataFrame, symptom: pl.Expr, group: pl.Expr) -> bool:
     """Whether episodes in the group show the symptom clearly more often than the rest, beyond chance."""
     episodes = rows.group_by("episode", inside=group).agg(share=mean(symptom.fill_null(False)))
     inside, outside = (episodes.filter(inside=side)["share"] for side in (True, False))
-    expected = (float(outside.sum()) + 0.05) / (len(outside) + 1)
+    expected = (float(outside.sum()) + 0.15) / (len(outside) + 1)  # with no others to go by, 15%
     excess = float(inside.sum()) - expected * len(inside)
     variance = (
         len(inside) * expected * (1 - expected) * (1 + len(inside) / (len(outside) + 1) * bool(len(outside)))

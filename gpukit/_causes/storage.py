@@ -38,6 +38,7 @@ def find(work: Work) -> pl.DataFrame:
     raised = (iowait >= pl.max_horizontal(1.5, 4 * iowait.quantile(0.1))) | (
         in_use & (wait >= pl.max_horizontal(3, 5 * wait.quantile(0.1)))
     )
+    flat_out = pl.col("disk_util_pct") >= 80
     remote = stalls.link_is_full(work) & (pl.col("node_count") == 1)
     low = limits.training_band_pct[0]
     return stalls.stalled(
@@ -46,6 +47,7 @@ def find(work: Work) -> pl.DataFrame:
             Signal("reads", blocked & ~writing, calm, low_pct=low),
             Signal("writes", blocked & writing, calm, low_pct=low, job_share=_CHECKPOINT_SHARE),
             Signal("reads", raised & ~writing, calm & ~raised.fill_null(False), contrast=0.15),
+            Signal("ceiling", at_ceiling & flat_out & is_sawtooth(work), calm & ~at_ceiling, low_pct=low),
             Signal("ceiling", at_ceiling & in_use, calm & ~at_ceiling, contrast=0.15),
             Signal("network", remote, ~remote, contrast=0.15),
         ],

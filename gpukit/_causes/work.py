@@ -14,7 +14,8 @@ from gpukit._site.thresholds import Thresholds
 JOB = ("job_id", "attempt")
 SLICE = ("short_name", "started_at")
 IDLE_PCT = 5
-_IDLE_POWER_SHARE = 0.15
+_IDLE_POWER_SHARE = 0.15  # of the limit
+_SPIN_POWER_SHARE = 0.1  # what a kernel that only waits adds to that
 _JUDGED_S = 20 * 60
 # A few sampled hosts or logged runs do not speak for a whole pool: shares are of at least this much of it.
 _LEAST_COVERAGE = 0.25
@@ -138,7 +139,7 @@ def _with_intensity(rows: pl.DataFrame, known: Catalogue) -> pl.DataFrame:
     busy = pl.when(pl.col("busy_pct") >= IDLE_PCT).then(pl.col("busy_pct") / 100)
     levels = {
         "sm_active_pct": pl.col("sm_active_pct") / 75,
-        "power_share": (pl.col("power_share") - _IDLE_POWER_SHARE).clip(0) / 0.7,
+        "power_share": (pl.col("power_share") - _IDLE_POWER_SHARE - _SPIN_POWER_SHARE * busy).clip(0) / 0.6,
         "tensor_active_pct": pl.col("tensor_active_pct") / 45,
     }
     peaks = of_card({model: _training_peak(card) for model, card in cards.items()})

@@ -108,12 +108,18 @@ def _write(connection: Connection, series: Series, batch: Batch) -> None:
 
 
 def _attribute(connection: Connection, rolled: Rolled) -> pl.DataFrame:
-    clues = rolled.slices.select(
+    slices = rolled.slices
+    has_twins = slices.drop_nulls("gpu_uuid").select("stint", "gpu_uuid").is_duplicated().any()
+    if rolled.holders.is_empty() and not has_twins and not slices["gpu"].str.contains("/").any():
+        # There is nothing to decide, and the query's fixed cost would be much of a small ingest.
+        nobody = dict.fromkeys(("attribution", "job_id", "attempt", "user_name"), pl.lit(None, pl.String))
+        return slices.with_columns(gpu_share=pl.col("share").fill_null(1), **nobody)
+    clues = slices.select(
         "slice", "stint", "gpu", "gpu_uuid", "share", "installed", "busy_pct", "mem_used_mib", "power_w"
     )
     with registered(connection, rolled=clues, holders=rolled.holders):
         decided = pl.DataFrame(connection.sql(_script("attribution")))
-    return rolled.slices.drop("power_w").join(decided, on="slice", maintain_order="left")
+    return slices.drop("power_w").join(decided, on="slice", maintain_order="left")
 
 
 def _insert(connection: Connection, table: str, rows: pl.DataFrame) -> None:

@@ -19,6 +19,7 @@ class Series:
     rows: str
     measures: tuple[str, ...]
     labels: tuple[str, ...] = ("cluster", "host")
+    exact: tuple[str, ...] = ()  # measures that need more than single precision
     derived: dict[str, pl.Expr] = field(default_factory=dict)  # further measures, row by row
     peaks: dict[str, str] = field(default_factory=dict)  # column -> the measure whose maximum it is
 
@@ -50,6 +51,7 @@ GPUS = Series(
         "sm_clock_mhz",
         "throttle_reasons",
     ),
+    exact=("busy_pct", "throttle_reasons"),
     derived={
         "idle_share": _busy < _IDLE_PCT,
         "dip_share": _busy < _DIP_PCT,

@@ -72,22 +72,28 @@ def _numbered(labels: pl.DataFrame) -> pl.DataFrame:
     host = ["cluster", "short_name"]
     device = [*host, "gpu"] if "gpu" in labels.columns else host
     ranks = {"node": pl.struct(host).rank("dense"), "device": pl.struct(device).rank("dense")}
-    return labels.with_columns(**{name: rank.cast(pl.Int64) for name, rank in ranks.items()})
+    numbers = {name: rank.cast(pl.Int64) for name, rank in ranks.items()}
+    return labels.sort("label").with_columns(place=pl.int_range(pl.len(), dtype=pl.Int32), **numbers)
 
 
 def _read(connection: Connection, series: Series, batch: Batch, labels: pl.DataFrame) -> pl.DataFrame:
     """The samples, in order of `moment`: their place on the axis of devices and time."""
-    microseconds = "epoch_us(ts)" if batch.clocked else "0::bigint"
-    columns = [f"hash({', '.join(series.labels)}) as label", f"{microseconds} as us", *batch.measures]
+    ms = "epoch_us(ts) // 1000" if batch.clocked else "0::bigint"
+    # Single precision halves the memory that is moved, and is what the slices keep.
+    measures = [name if name in series.exact else f"{name}::float as {name}" for name in batch.measures]
+    columns = ", ".join([f"hash({', '.join(series.labels)}) as label", f"{ms} as ms", *measures])
     rows = series.rows.format(condition=batch.condition)
-    samples = pl.DataFrame(connection.sql(f"select {', '.join(columns)} from ({rows})")).rechunk()
-    device = pl.col("label").replace_strict(labels["label"], labels["device"], default=None)
-    # Rows of another cluster's host of the same name have no label here.
-    samples = samples.with_columns(device=device).drop_nulls("device")
+    samples = pl.DataFrame(connection.sql(f"select {columns} from ({rows})")).rechunk()
+    hashes, known = samples["label"].to_numpy(), labels["label"].to_numpy()
+    place = np.searchsorted(known[:-1], hashes).astype(np.int32)
     # Logs are nearly always in time order already, and NumPy sorts 16-bit keys in linear time.
-    order = np.argsort(samples["device"].to_numpy().astype(np.uint16), kind="stable")
-    moment = pl.col("device") * _STRIDE_MS + pl.col("us") // 1000
-    samples = samples.select("label", *batch.measures, moment=moment)[order]
+    order = np.argsort(labels["device"].to_numpy().astype(np.uint16)[place], kind="stable")
+    # Rows of another cluster's host of the same name have no label here.
+    if not (ours := known[place] == hashes).all():
+        order = order[ours[order]]
+    moment = (labels["device"] * _STRIDE_MS).to_numpy()[place]
+    moment += samples["ms"].to_numpy()
+    samples = samples.drop("label", "ms").hstack(pl.DataFrame({"place": place, "moment": moment}))[order]
     if not samples["moment"].is_sorted():
         samples = samples.sort("moment", maintain_order=True)
     unknown = [name for name in series.measures if name not in batch.measures]
@@ -95,7 +101,7 @@ def _read(connection: Connection, series: Series, batch: Batch, labels: pl.DataF
 
 
 def _sampled_hours(moments: Integers, labels: pl.DataFrame) -> pl.DataFrame:
-    """Each device's hours that have samples, as starts on the axis of hosts; `shift` leads to that of devices."""
+    """Each device's sampled hours, as starts on the axis of hosts; `shift` leads to that of devices."""
     offset = labels["hour_offset_ms"][0]
     firsts = pl.DataFrame({"moment": moments[np.diff((moments + offset) // HOUR_MS, prepend=-1) != 0]})
     ms = pl.col("moment") % _STRIDE_MS
@@ -161,14 +167,14 @@ def _means(series: Series, samples: pl.DataFrame) -> pl.DataFrame:
 
 def _described(samples: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     """Two logs of a device may spell its host differently, and only one of them may name its model."""
-    keys = pl.col("slice", "label")
+    keys = pl.col("slice", "place")
     return (
         samples.select(keys)
         .filter(pl.any_horizontal(keys.ne_missing(keys.shift())))
         .unique()
-        .join(labels, on="label")
+        .join(labels, on="place")
         .group_by("slice")
-        .agg(pl.exclude("label").min())
+        .agg(pl.exclude("label", "place").min())
     )
 
 
