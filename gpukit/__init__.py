@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpukit._hardware.rack import cores_per_gpu, rack_throughput
     from gpukit._hardware.scaling import scaling
     from gpukit._hardware.upgrade import compare_gpus
+    from gpukit._panels.live import live
 
 __version__ = "1.0.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "connect",
     "cores_per_gpu",
     "forecast",
+    "live",
     "memory_fit",
     "mfu",
     "own_or_rent",
@@ -42,6 +44,7 @@ _HOMES = {
     "GpukitError": "_errors",
     "compare_gpus": "_hardware.upgrade",
     "connect": "_fleet",
+    "live": "_panels.live",
     "memory_fit": "_hardware.memory",
     "scaling": "_hardware.scaling",
     "cores_per_gpu": "_hardware.rack",

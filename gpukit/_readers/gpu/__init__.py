@@ -2,6 +2,7 @@
 
 from gpukit._readers.gpu import (
     amd_smi,
+    collected,
     dcgm_scrape,
     dcgmi,
     npu_smi,
@@ -14,6 +15,7 @@ from gpukit._readers.gpu import (
 )
 
 FORMATS = [
+    collected.FORMAT,
     prometheus.FORMAT,
     dcgm_scrape.FORMAT,
     dcgmi.FORMAT,

@@ -1,0 +1,132 @@
+"""The host's CPUs, disks and network links, as rates between two readings of their counters."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gpukit._collect import Row, Tables
+from gpukit._collect.owners import read_or_empty
+
+Counters = dict[str, dict[str, float]]  # by device, then by counter
+
+SYS = Path("/sys/class")
+_NO_DISK = re.compile(r"(loop|z?ram|sr|fd)\d")
+# A Kubernetes node has one of these for each pod, and they repeat the traffic of the real links.
+_NO_LINK = re.compile(r"lo$|veth|cali|lxc|cilium|cni|docker|br-|flannel|tunl|virbr|vxlan")
+_CPU_STATES = {
+    "user_pct": ("user", "nice"),  # guests are in these already
+    "system_pct": ("system", "irq", "softirq"),
+    "iowait_pct": ("iowait",),
+    "steal_pct": ("steal",),
+    "idle_pct": ("idle",),
+}
+
+
+class Host:
+    def __init__(self) -> None:
+        self._earlier: dict[Callable[[], Counters], Counters] = {}
+
+    def read(self, elapsed_s: float) -> Tables:
+        disks, links = (_not_reset(self._growth(counters)) for counters in (_disks, _links))
+        return {
+            "cpu_samples": _cpu_rows(self._growth(_cpus)),
+            "disk_samples": [_disk_row(name, growth, elapsed_s) for name, growth in disks.items()],
+            "net_samples": [_link_row(name, growth, elapsed_s) for name, growth in links.items()],
+        }
+
+    def _growth(self, counters: Callable[[], Counters]) -> Counters:
+        earlier = self._earlier.get(counters, {})
+        try:
+            self._earlier[counters] = counters()
+        except (OSError, NotImplementedError):  # some containers hide these files
+            self._earlier[counters] = {}
+        return {
+            device: {name: count - earlier[device][name] for name, count in counts.items()}
+            for device, counts in self._earlier[counters].items()
+            if device in earlier
+        }
+
+
+def _not_reset(growth: Counters) -> Counters:
+    return {device: counts for device, counts in growth.items() if min(counts.values()) >= 0}
+
+
+def _cpus() -> Counters:
+    def by_state(times: Any) -> dict[str, float]:
+        return {name: sum(getattr(times, state) for state in states) for name, states in _CPU_STATES.items()}
+
+    cores = {str(number): by_state(times) for number, times in enumerate(psutil.cpu_times(percpu=True))}
+    return {"all": by_state(psutil.cpu_times()), **cores}
+
+
+def _cpu_rows(growth: Counters) -> list[Row]:
+    """All the cores together, and the busiest one, which is how a single-threaded data loader shows."""
+    rows: dict[str, Row] = {}
+    for cpu, counted in growth.items():
+        seconds = {name: max(value, 0) for name, value in counted.items()}  # iowait can run backwards
+        if total := sum(seconds.values()):
+            shares = {name: 100 * value / total for name, value in seconds.items()}
+            rows[cpu] = {"cpu": cpu, **shares, "cpu_count": len(growth) - 1}
+    whole = rows.pop("all", None)
+    busiest = min(rows.values(), key=lambda row: row["idle_pct"] + row["iowait_pct"], default=None)
+    return [row for row in (whole, busiest) if row]
+
+
+def _disks() -> Counters:
+    return {
+        name: {
+            "read": disk.read_bytes,
+            "written": disk.write_bytes,
+            "requests": disk.read_count + disk.write_count,
+            "waited_ms": disk.read_time + disk.write_time,
+            "busy_ms": disk.busy_time,
+        }
+        for name, disk in psutil.disk_io_counters(perdisk=True, nowrap=False).items()
+        if not _NO_DISK.match(name) and not (SYS / "block" / name / "partition").exists()
+    }
+
+
+def _disk_row(name: str, growth: dict[str, float], elapsed_s: float) -> Row:
+    return {
+        "device": name,
+        "read_kib_s": growth["read"] / 1024 / elapsed_s,
+        "write_kib_s": growth["written"] / 1024 / elapsed_s,
+        "await_ms": growth["waited_ms"] / growth["requests"] if growth["requests"] else None,
+        "queue_length": growth["waited_ms"] / 1000 / elapsed_s,
+        "util_pct": min(growth["busy_ms"] / 10 / elapsed_s, 100),
+    }
+
+
+def _links() -> Counters:
+    links: Counters = {
+        name: {"rx": link.bytes_recv, "tx": link.bytes_sent}
+        for name, link in psutil.net_io_counters(pernic=True, nowrap=False).items()
+        if not _NO_LINK.match(name) and (link.bytes_recv or link.bytes_sent)
+    }
+    # RDMA, which carries NCCL's traffic, bypasses the counters above. Its own count words of four bytes.
+    for port in SYS.glob("infiniband/*/ports/*"):
+        rx, tx = (_number(port / "counters" / f"port_{way}_data") for way in ("rcv", "xmit"))
+        if rx and tx:
+            links[f"{port.parents[1].name}:{port.name}"] = {"rx": 4 * rx, "tx": 4 * tx}
+    return links
+
+
+def _link_row(name: str, growth: dict[str, float], elapsed_s: float) -> Row:
+    adapter, _, port = name.partition(":")
+    gbit_s = _number(SYS / "infiniband" / adapter / "ports" / port / "rate")
+    bit_s = 1e9 * gbit_s or 1e6 * _number(SYS / "net" / name / "speed")
+    return {
+        "interface": name,
+        "rx_kib_s": growth["rx"] / 1024 / elapsed_s,
+        "tx_kib_s": growth["tx"] / 1024 / elapsed_s,
+        "util_pct": 100 * 8 * max(growth.values()) / elapsed_s / bit_s if bit_s else None,
+    }
+
+
+def _number(path: Path) -> float:
+    """The number that a file starts with; 0 if none, as with a link whose speed is -1."""
+    found = re.match(r"\d+(\.\d+)?", read_or_empty(path))
+    return float(found[0]) if found else 0
