@@ -17,7 +17,7 @@ from gpukit._ingest import parsing
 from gpukit._ingest.parsing import Batch, End, parse
 from gpukit._ingest.planning import Task
 from gpukit._ingest.progress import ProgressBar
-from gpukit._ingest.writer import extents_of
+from gpukit._ingest.writer import Extent, extents_of
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
 
 Item = TypeVar("Item")
@@ -27,7 +27,7 @@ Item = TypeVar("Item")
 class Part:
     """Samples that stay in a Parquet file."""
 
-    extents: pl.DataFrame
+    extents: list[Extent]
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _parse_to_files(task: Task, parts: Path) -> list[Event | _Parcel]:
         # A torn last line is replaced when the log grows, which takes a row that can be deleted.
         if event.table in SERIES_KEYS and not event.torn:
             extents = extents_of(event.table, event.frame, task.source.bookmark.options.pool)
-            events.append(Part(extents.with_columns(parquet_path=pl.lit(str(path)))))
+            events.append(Part([extent | {"parquet_path": str(path)} for extent in extents]))
         else:
             events.append(_Parcel(event.table, path))
     return events

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
@@ -10,23 +11,31 @@ from gpukit._ingest.sources import Source, as_frame
 from gpukit._store import schema
 from gpukit._store.frames import insert
 from gpukit._store.removal import delete_rows
-from gpukit._store.tables import COLUMNS, SERIES_KEYS
+from gpukit._store.tables import COLUMNS, RECORD_TABLES, SERIES_KEYS
 from gpukit._store.transaction import transaction
 
 # Four of DuckDB's row groups. Fewer rows a commit would pass through its log and be written twice.
 COMMIT_ROWS = 4 * 122_880
 
+Extent = dict[str, Any]  # a row of `_extents`
 
-def extents_of(table: str, frame: pl.DataFrame, pool: str | None) -> pl.DataFrame:
-    """The stretch of time that the rows cover on each host."""
+
+def extents_of(table: str, frame: pl.DataFrame, pool: str | None) -> list[Extent]:
+    """The stretch of time that the rows cover on each host; rows with no clock get an extent with no times."""
     labels = [name for name in ("source_id", "cluster", "host", "pool", "gpu_model") if name in frame]
     ts = pl.col("ts") if "ts" in frame else pl.lit(None, COLUMNS[table]["ts"])
-    extents = frame.group_by(labels).agg(first_at=ts.min(), last_at=ts.max(), clockless=ts.has_nulls())
-    extents = extents.with_columns(
-        table_name=pl.lit(f"_{table}"), **({} if "pool" in frame else {"pool": pl.lit(pool, pl.String)})
-    )
-    timed, clockless = extents.drop_nulls("first_at"), extents.filter("clockless").drop("first_at", "last_at")
-    return pl.concat([timed, clockless], how="diagonal").drop("clockless")
+    span = {"first_at": ts.min(), "last_at": ts.max(), "clockless": ts.has_nulls()}
+    # Most batches are of one host, and comparing is far quicker than grouping.
+    if all(frame[name].eq_missing(frame[name][0]).all() for name in labels):
+        groups = frame.select(pl.col(labels).first(), **span)
+    else:
+        groups = frame.group_by(labels).agg(**span)
+    extents = []
+    for group in groups.iter_rows(named=True):
+        extent = {"table_name": f"_{table}", "pool": pool} | group
+        extents += [extent] if group["first_at"] else []
+        extents += [extent | {"first_at": None, "last_at": None}] if group["clockless"] else []
+    return extents
 
 
 class Writer:
@@ -40,7 +49,7 @@ class Writer:
         self._voided: dict[int, int] = {}
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._sources: dict[int, Source] = {}
-        self._outside = False
+        self._extents: list[Extent] = []
 
     def begin(self, source: Source, after_line: int, *, stored: bool) -> None:
         """Void the source's rows after a line. Until `finish`, a source read afresh stands as incomplete."""
@@ -57,36 +66,33 @@ class Writer:
     def add(self, table: str, frame: pl.DataFrame, pool: str | None) -> None:
         self._frames[table].append(frame)
         if table in SERIES_KEYS:
-            self._frames["extents"].append(extents_of(table, frame, pool))
+            self._extents += extents_of(table, frame, pool)
         if sum(map(len, self._frames[table])) >= COMMIT_ROWS:
             self.commit()
 
-    def add_outside(self, extents: pl.DataFrame) -> None:
+    def add_outside(self, extents: list[Extent]) -> None:
         """Rows that stay in a Parquet file."""
-        self._frames["extents"].append(extents)
-        self._outside = True
+        self._extents += extents
 
     def finish(self, source: Source) -> None:
         self._sources[source.source_id] = source
 
     def commit(self) -> None:
-        if not (self._frames or self._sources or self._voided):
+        if not (self._frames or self._extents or self._sources or self._voided):
             return
         connection = self._connection
         with transaction(connection):
             delete_rows(connection, self._voided)
             for table, frames in self._frames.items():
-                rows = pl.concat(frames, how="diagonal")
-                insert(connection, f"_{table}", rows)
-                if table == "extents":
-                    insert(
-                        connection, "_stale", rows.select(pl.selectors.matches("^(table_name|host|.*_at)$"))
-                    )
-                elif table not in (*SERIES_KEYS, "rejects"):
-                    schema.mark_records_stale(connection)
+                insert(connection, f"_{table}", pl.concat(frames, how="diagonal"))
+            if not self._frames.keys().isdisjoint(RECORD_TABLES):
+                schema.mark_records_stale(connection)
+            extents = pl.DataFrame(self._extents, COLUMNS["extents"])
+            insert(connection, "_extents", extents)
+            insert(connection, "_stale", extents.select("table_name", "host", "first_at", "last_at"))
             if self._sources:
                 connection.execute(f"delete from _sources where source_id in {list(self._sources)}")
                 insert(connection, "_sources", as_frame(list(self._sources.values())))
-            if self._outside:
+            if extents["parquet_path"].count():
                 schema.declare_live_views(connection)
         self._reset()

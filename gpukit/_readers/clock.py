@@ -13,7 +13,7 @@ _LOCAL_TIME = pl.Datetime("us")
 # The common spellings by length, which Polars parses without a regular expression.
 _QUICK = {
     19: ("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M:%S"),
-    23: ("%Y/%m/%d %H:%M:%S%.3f", "%Y-%m-%d %H:%M:%S%.3f"),
+    23: ("%Y/%m/%d %H:%M:%S.%3f", "%Y-%m-%d %H:%M:%S.%3f"),
     24: ("%Y-%m-%dT%H:%M:%S%z",),
 }
 _MINUTE_US = 60_000_000

@@ -10,7 +10,7 @@ import polars as pl
 _MISSING = r"(?i)^(?:|-+|\[.*\]|<<<.*>>>|#?n/?a|nan|null|none|\(null\)|unknown|err!|not supported)$"
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d., ']*|[.,]\d+))([eE][-+]?\d+)?\s*(?:[%°A-Za-z][%°A-Za-z/ ]*)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '])\d{3}(?:\1\d{3})*")
-_UNIT_CHARACTERS = " %WMiBHzC"
+_PLAIN = re.compile(r"( *)-?[\d.]+( ?[%A-Za-z]* *)")
 
 
 def is_missing(text: pl.Expr) -> pl.Expr:
@@ -49,7 +49,9 @@ def parse_numbers(cells: pl.Series, decimal_comma: bool = False) -> tuple[pl.Ser
     """A column as floats, and those of its cells that are neither numbers nor marked as missing."""
     if cells.dtype != pl.String:
         return cells.cast(pl.Float64, strict=False).fill_nan(None), cells.clear().cast(pl.String)
-    values = cells.str.strip_chars(_UNIT_CHARACTERS).cast(pl.Float64, strict=False)
+    values = _parse_like_the_first(cells)
+    if not decimal_comma and values.null_count() == cells.null_count() and math.isfinite(values.sum()):
+        return values, cells.clear()
     doubtful = ~values.is_finite().fill_null(False) & cells.is_not_null()
     if decimal_comma:
         doubtful |= cells.str.contains(".", literal=True).fill_null(False)
@@ -62,3 +64,14 @@ def parse_numbers(cells: pl.Series, decimal_comma: bool = False) -> tuple[pl.Ser
     mended = odd.replace_strict(spellings, parsed, return_dtype=pl.Float64)
     unread = spellings.filter(parsed.is_null() & ~spellings.str.strip_chars().str.contains(_MISSING))
     return values.scatter(doubtful.arg_true(), mended), odd.filter(odd.is_in(unread.implode()))
+
+
+def _parse_like_the_first(cells: pl.Series) -> pl.Series:
+    """The quick way: nearly all cells have the same unit after their number."""
+    plain = next(filter(None, (_PLAIN.fullmatch(cell or "") for cell in cells.head(20))), None)
+    cell = pl.first()
+    if plain and plain[1]:
+        cell = cell.str.strip_chars_start(" ")
+    if plain and plain[2]:
+        cell = cell.str.strip_suffix(plain[2])
+    return cells.to_frame().select(cell.cast(pl.Float64, strict=False)).to_series()
