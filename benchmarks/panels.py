@@ -2,7 +2,8 @@
 
     python -m benchmarks.panels [--samples 100000000] [--jobs 200000]
 
-The data is generated in SQL: hosts of eight GPUs, sampled every minute for 90 days, which run one job at a time.
+The data is generated in SQL: hosts of eight GPUs, sampled every minute for 90 days, which run one job at a
+time.
 """
 
 import argparse
@@ -59,7 +60,8 @@ def build(path: Path, samples: int, jobs: int) -> Scope:
                 'user' || hash(n, turn) % 200 as user_name, 'completed' as state, 8 as gpus, 1 as node_count,
                 to_timestamp({_START_S} + turn * {slot * 60}) as started_at,
                 to_timestamp({_START_S} + (turn + 1) * {slot * 60}) as ended_at,
-                to_timestamp({_START_S} + turn * {slot * 60} - (hash(turn, n) % 100)::int ** 2) as submitted_at
+                to_timestamp({_START_S} + turn * {slot * 60} - (hash(turn, n) % 100)::int ** 2)
+                    as submitted_at
             from fleet, range({math.ceil(_MINUTES / slot)}) turns(turn)""")
         for host in range(hosts):
             connection.execute(f"""
@@ -98,7 +100,8 @@ def milliseconds(scope: Scope, name: str, filters: dict[str, Any]) -> float:
 def equals_raw(scope: Scope) -> bool:
     """Whether every cell of the scatter, and the busy share, are what the raw samples give."""
     raw = scope.frame(f"""
-        select least(floor(util_pct / 5), 19) * 5 + 2.5 as util_pct, floor(mem_used_pct / 5) * 5 + 2.5 as memory,
+        select least(floor(util_pct / 5), 19) * 5 + 2.5 as util_pct,
+            floor(mem_used_pct / 5) * 5 + 2.5 as memory,
             count(*) as samples, sum(util_pct) as total
         from gpu_samples where {scope.where("gpu_samples")} group by 1, 2 order by 1, 2""")
     mean = float(raw["total"].sum()) / float(raw["samples"].sum())

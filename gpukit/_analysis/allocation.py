@@ -105,7 +105,7 @@ def weighted_mean(value: str, weight: str) -> pl.Expr:
 
 
 def over_capacity(scope: Scope) -> Result:
-    """Pools whose jobs, anyone's, held more GPUs than were installed: for what share of the time, by how much."""
+    """Pools in which more GPUs were held than installed, whoever held them: how long, and by how much."""
     whole = scope.narrow(user=None, host=None, gpu_model=None)
     return scope.query(f"""{spans_sql(whole, ())},
 totals as (
@@ -132,11 +132,12 @@ select sum(gpus) from (select arg_max(installed, t1) as gpus from spans group by
 def capacity_warnings(scope: Scope) -> list[str]:
     """What a reader must know before trusting an allocated share."""
     warnings = [
-        f"Jobs in pool {pool} held more GPUs than its stated capacity {words.share(over, 1)} of the time, by up "
-        f"to {words.number(peak)}. Check [[capacity]] in gpukit.toml, and whether jobs share GPUs."
+        f"Jobs in pool {pool} held more GPUs than its stated capacity {words.share(over, 1)} of the time, by "
+        f"up to {words.number(peak)}. Check [[capacity]] in gpukit.toml, and whether jobs share GPUs."
         for _, pool, over, peak, _ in over_capacity(scope).data.iter_rows()
     ]
-    inferred = scope.frame(f"""select distinct pool from capacity join ({covered_sql(scope)}) c using (cluster, pool)
+    inferred = scope.frame(f"""select distinct pool from capacity join ({covered_sql(scope)}) c
+    using (cluster, pool)
 where capacity.basis = 'inferred' and coalesce(capacity.until > c.since, true) order by pool""")["pool"]
     if len(inferred):
         warnings.append(

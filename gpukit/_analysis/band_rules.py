@@ -29,7 +29,8 @@ def band_readings(scope: Scope) -> Iterator[Reading]:
         band = span((pool["low_pct"], pool["high_pct"]))
         yield Reading(
             f"{pool['pool']}: {words.percent(pool['busy_pct'])} busy",
-            f"{pool['position'].capitalize()} the {band} band for {pool['workload']}{assumed}.{aside(pool, limits)}",
+            f"{pool['position'].capitalize()} the {band} band for "
+            f"{pool['workload']}{assumed}.{aside(pool, limits)}",
             warns=pool["position"] != "inside",
         )
         yield condition(scope, pool)
@@ -65,7 +66,7 @@ def _starts_in_time(scope: Scope) -> Reading:
     met = (waited.strict_on_time_share or 0) >= target.share
     return Reading(
         f"{words.share(waited.on_time_share)} of jobs start within {words.duration(target.wait_s)}",
-        f"The target of {words.share(target.share)} is {'met' if met else 'missed'}. {waited.censored}",
+        f"The target of {words.share(target.share)} is {'met' if met else 'missed'}.{waited.never_started}",
         warns=not met,
     )
 
@@ -77,7 +78,8 @@ def _latency_is_stable(scope: Scope) -> Reading:
     target = scope.site.thresholds.latency_p99_ms
     over = f" It is over {words.number(target)} ms {words.share(worst['over_target_share'])} of the time."
     return Reading(
-        f"P99 is {words.number(worst['rest_p99_ms'])} ms at rest, {words.number(worst['load_p99_ms'])} ms under load",
+        f"P99 is {words.number(worst['rest_p99_ms'])} ms at rest, {words.number(worst['load_p99_ms'])} ms "
+        "under load",
         f"Latency is {'stable' if worst['stable'] else 'not stable'}.{over if target else ''}",
         warns=not worst["stable"],
     )

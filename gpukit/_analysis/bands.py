@@ -30,8 +30,8 @@ def bands(scope: Scope, *, workload: str | None = None, edges: Mapping[str, Band
     result = scope.query(f"""{_hourly_sql(scope, workload, edges)},
 totals as (
     select cluster, pool, workload, assumed, low_pct, high_pct,
-        coalesce(sum(hourly_pct * gpu_hours) / nullif(sum(gpu_hours), 0), sum(hourly_pct * samples) / sum(samples))
-            as busy_pct,
+        coalesce(sum(hourly_pct * gpu_hours) / nullif(sum(gpu_hours), 0),
+            sum(hourly_pct * samples) / sum(samples)) as busy_pct,
         quantile_cont(hourly_pct, 0.1) filter (hour is not null) as p10_pct,
         quantile_cont(hourly_pct, 0.9) filter (hour is not null) as p90_pct,
         sum(gpu_hours * (hourly_pct < low_pct)::int) / sum(gpu_hours) as below_share,
@@ -51,7 +51,8 @@ from totals order by gpu_hours desc nulls last, cluster, pool""")
 
 def busy(scope: Scope) -> Result:
     """One row: the busy share of all the sampled time, and how many GPUs were sampled."""
-    result = scope.query(f"""select {_MEAN} as busy_pct, count(distinct (cluster, host, split_part(gpu, '/', 1))) as gpus
+    result = scope.query(f"""select {_MEAN} as busy_pct,
+    count(distinct (cluster, host, split_part(gpu, '/', 1))) as gpus
 from ({devices_sql(scope)}) where busy_pct is not null""")
     if not result.data["gpus"].item():
         raise no_samples(scope)
@@ -62,7 +63,8 @@ def busy_over_time(scope: Scope) -> tuple[str, Result]:
     """Each pool's busy share by hour or by day, whichever suits, with the range of the hourly means."""
     step = hour_or_day(scope, "hour", f"({hours_sql(scope)})")
     return step, scope.query(f"""{_hourly_sql(scope, None, None)}
-select cluster, pool, date_trunc('{step}', hour) as ts, sum(hourly_pct * gpu_hours) / sum(gpu_hours) as busy_pct,
+select cluster, pool, date_trunc('{step}', hour) as ts,
+    sum(hourly_pct * gpu_hours) / sum(gpu_hours) as busy_pct,
     min(hourly_pct) as lowest_pct, max(hourly_pct) as highest_pct
 from hourly where gpu_hours > 0 group by all order by all""")
 
@@ -75,7 +77,8 @@ def _hourly_sql(scope: Scope, workload: str | None, edges: Mapping[str, Band] | 
         f"({literal(name)}, {low}::double, {high}::double)" for name, (low, high) in known.items()
     )
     return f"""with means as (
-    select cluster, pool, hour, nullif(sum(sampled_s * gpu_share), 0) / 3600 as gpu_hours, sum(samples) as samples,
+    select cluster, pool, hour, nullif(sum(sampled_s * gpu_share), 0) / 3600 as gpu_hours,
+        sum(samples) as samples,
         round({_MEAN}, 4) as hourly_pct
     from ({hours_sql(scope)}) where busy_pct is not null group by cluster, pool, hour
 ),

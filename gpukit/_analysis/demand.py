@@ -33,7 +33,7 @@ class Cover:
 
 
 def step_for(period: Window, finest: str | None = None) -> str:
-    """The finest step that a chart of `period` can hold. One that is asked for may be crowded, within reason."""
+    """The finest step that a chart of `period` can hold. One that is asked for may be more crowded."""
     steps = list(_STEPS)[list(_STEPS).index(finest) if finest else 0 :]
     return next(step for step in steps if period.days <= _STEPS[step] * (4 if finest else 1))
 
@@ -62,7 +62,7 @@ def demand_curve(
     )
     areas = ", ".join(f"{cell} * sum({n}) over in_time - coalesce({n}_late, 0) as {n}" for n in names)
     means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in names[1:])
-    # A change counts for the rest of its own cell and for all of each later one, so nothing is sorted but cells.
+    # A change counts for the rest of its cell and all of each later one, so only cells are sorted.
     result = scope.query(f"""{changes_sql(scope, measures)},
 moves as (
     select cluster, pool, floor((t - {origin}) / {cell})::bigint as cell, {moves}
@@ -74,7 +74,8 @@ cells as (
 ),
 areas as (
     select cluster, pool, ts, {areas}
-    from (select distinct cluster, pool from covered) cross join cells left join moves using (cluster, pool, cell)
+    from (select distinct cluster, pool from covered) cross join cells left join moves
+        using (cluster, pool, cell)
     window in_time as (partition by cluster, pool order by cell)
 ),
 means as (select cluster, pool, ts, round(sum(on_record), 3) / 3600 as hours, {means} from areas group by all)
@@ -115,7 +116,8 @@ shares as (
     select *, point / {points} as time_share, greatest(1 - time_share - 1e-12, 1e-12) as below
     from (select distinct {keys}curve from times), range({points + 1}) points(point)
 )
-select {keys}time_share, {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
+select {keys}time_share,
+    {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
 from shares asof join ranked using ({keys}curve, below)
 group by all order by all""")
     if result.data.is_empty():

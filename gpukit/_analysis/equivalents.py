@@ -11,7 +11,7 @@ from gpukit._scope import Scope
 
 @dataclass(frozen=True)
 class Equivalents:
-    """`pools` has each pool's `factor`, and its hours in reference GPUs; NULL where a model's worth is unknown."""
+    """Each pool's `factor`, and its hours in reference GPUs; NULL where a model's worth is unknown."""
 
     reference: str | None
     pools: pl.DataFrame
@@ -26,14 +26,17 @@ def equivalent_hours(scope: Scope, pools: pl.DataFrame, reference: str | None = 
 
     A card is worth the site's own factor, else its estimated training speed over the reference's.
 
-    The reference is the one given, else the site's, else the known model with most installed GPU-hours. A pool of
-    several models is worth the mean of its hosts.
+    The reference is the one given, else the site's, else the known model with most installed GPU-hours. A
+    pool of several models is worth the mean of its hosts.
     """
     known = catalogue(scope.site.catalogue)
-    hosts = scope.frame(
-        f"select cluster, pool, gpu_model, sum(gpus) as cards from _gpu_hosts where {scope.where('_gpu_hosts')} "
-        "and gpu_model is not null and gpus > 0 group by all"
-    )
+    # A scheduler's name for a card is often vaguer than the pool's, so hosts speak only where they differ.
+    hosts = scope.frame(f"""select cluster, pool, gpu_model, sum(gpus) as cards
+from (
+    from _gpu_hosts where gpu_model is not null and gpus > 0
+    qualify count(distinct gpu_model) over (partition by cluster, pool) > 1
+) _gpu_hosts
+where {scope.where("_gpu_hosts")} group by all""")
     unlisted = pools.join(hosts, on=["cluster", "pool"], how="anti").select(
         "cluster", "pool", "gpu_model", cards=1.0
     )

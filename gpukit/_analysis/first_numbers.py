@@ -11,7 +11,7 @@ from gpukit._store.quoting import literal
 
 @dataclass(frozen=True)
 class ReadShare:
-    """Against the site's ceiling if `declared`; else against each host's highest rate, which makes it a bound."""
+    """Against the site's ceiling if `declared`; else an upper bound, from each host's highest rate."""
 
     share: float
     busiest_host: str

@@ -12,11 +12,12 @@ from gpukit._errors import MissingDataError, UsageError
 from gpukit._scope import Result, Scope
 
 _SUMS = ("on_record", "installed", "down", "allocated", "running_jobs")
+_HELD_SHARE = "least(coalesce(allocated / nullif(installed, 0), 0), 1)"
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """The selected pools together, in GPU-days. Backlog and abandoned work are unknown without a job history."""
+    """The selected pools together, in GPU-days. Backlog and abandoned work need a job history."""
 
     availability_share: float
     measured: bool  # whether every pool's availability comes from its outages
@@ -41,7 +42,7 @@ class Headroom:
     @property
     def uncertain(self) -> bool:
         """Whether the assumed range of availability holds both a surplus and a shortfall."""
-        return self.low_gpu_days < 0 <= self.high_gpu_days
+        return self.low_gpu_days < 0 < self.high_gpu_days
 
     @property
     def short_lately(self) -> bool:
@@ -57,8 +58,8 @@ class Headroom:
 
     @property
     def _overall(self) -> str:
-        if self.high_gpu_days < 0 and not self.measured and self.backlog_gpu_days is None:
-            return "Jobs held more than the assumed availability allows, so there is no room to speak of."
+        if self.high_gpu_days == 0:
+            return "Jobs held all of the supply."
         if self.high_gpu_days < 0:
             return "Demand exceeds supply: too few GPUs if that lasts, unless the work is wasteful."
         if self.uncertain:
@@ -112,27 +113,37 @@ unmet as (
         sum(work) filter (given_up and queued_s >= first_s) as abandoned
     from unserved join totals using (cluster, pool) where queued_s < last_s and left_s >= last_s group by all
 ),
+floors as (
+    -- What jobs held was available, whatever the rule assumes.
+    select cluster, pool, case when {availability is None} then {_HELD_SHARE} end as floor_share
+    from totals where period = 'epoch'
+),
 known as (
-    select cluster, pool, bool_or(basis = 'jobs' and has_pending) as has_queue, {HAS_OUTAGE_LOG} as has_outages
+    select cluster, pool, bool_or(basis = 'jobs' and has_pending) as has_queue,
+        {HAS_OUTAGE_LOG} as has_outages
     from covered group by cluster, pool
 )
 select cluster, pool, nullif(period, 'epoch') as week, on_record as days, installed as installed_gpu_days,
     case when {availability is None} and has_outages then 1 - least(coalesce(down, 0) / installed, 1) end
         as measured_share,
-    coalesce(measured_share, {(low + high) / 2}) as availability_share,
+    coalesce(measured_share, (greatest({low}, floor_share) + greatest({high}, floor_share)) / 2)
+        as availability_share,
     installed * availability_share as supply_gpu_days,
     allocated as served_gpu_days,
     case when has_queue then coalesce(backlog, 0) end as backlog_gpu_days,
     case when has_queue then coalesce(abandoned, 0) end as abandoned_gpu_days,
     (allocated + coalesce(backlog_gpu_days, 0) + coalesce(abandoned_gpu_days, 0)) * {1 + growth}
         as demand_gpu_days,
-    supply_gpu_days - demand_gpu_days as headroom_gpu_days,
-    installed * coalesce(measured_share, {low}) - demand_gpu_days as low_gpu_days,
-    installed * coalesce(measured_share, {high}) - demand_gpu_days as high_gpu_days,
+    round(supply_gpu_days - demand_gpu_days, 6) as headroom_gpu_days,
+    round(installed * coalesce(measured_share, greatest({low}, floor_share)) - demand_gpu_days, 6)
+        as low_gpu_days,
+    round(installed * coalesce(measured_share, greatest({high}, floor_share)) - demand_gpu_days, 6)
+        as high_gpu_days,
     supply_gpu_days - demand_gpu_days * {1 + margin} as spare_gpu_days,
     spare_gpu_days / nullif(days * availability_share, 0) as spare_gpus,
     supply_gpu_days - running_jobs as usual_gpu_days
-from totals join known using (cluster, pool) left join unmet using (cluster, pool, period)
+from totals join known using (cluster, pool) join floors using (cluster, pool)
+left join unmet using (cluster, pool, period)
 where installed > 0 and allocated is not null
 order by cluster, pool, week nulls first""")
     if result.data.is_empty():
@@ -175,15 +186,17 @@ def _weeks(rows: pl.DataFrame) -> pl.DataFrame:
 
 def usual_availability(scope: Scope) -> float:
     """What `headroom` takes when none is given: each pool's own, or the middle of the assumed range."""
-    assumed = sum(scope.site.thresholds.availability_share) / 2
-    share = scope.frame(f"""{spans_sql(queued_pools(scope), ())}
-select sum(case when {HAS_OUTAGE_LOG} then installed - least(down, installed) else installed * {assumed} end)
-    / nullif(sum(installed), 0)
+    low, high = scope.site.thresholds.availability_share
+    unlogged = scope.frame(f"select count(*) from _coverage where not ({HAS_OUTAGE_LOG})").item()
+    share = scope.frame(f"""{spans_sql(queued_pools(scope), ("allocated",) if unlogged else ())}
+select sum(installed * case when {HAS_OUTAGE_LOG} then 1 - least(coalesce(down, 0) / installed, 1)
+    else (greatest({low}, {_HELD_SHARE}) + greatest({high}, {_HELD_SHARE})) / 2 end) / sum(installed)
 from (
-    select cluster, pool, sum(installed * (t1 - t0)) as installed, coalesce(sum(down * (t1 - t0)), 0) as down
-    from spans group by all
-)""").item()
-    return assumed if share is None else share
+    select cluster, pool, sum(installed * (t1 - t0)) as installed, sum(down * (t1 - t0)) as down,
+        {"sum(allocated * (t1 - t0))" if unlogged else "0"} as allocated
+    from spans group by cluster, pool
+) where installed > 0""").item()
+    return (low + high) / 2 if share is None else share
 
 
 def _check(availability: float | None, growth: float, margin: float) -> None:

@@ -71,7 +71,8 @@ def jobs_in(scope: Scope, drawn: Heatmap, row: str, since: datetime, until: date
     chosen = ", ".join(f"({', '.join(map(literal, device))})" for device in devices)
     return scope.query(f"""select cluster, job_id, attempt, name, jobs.user_name, gpus,
     sum(sampled_s * gpu_share) / 3600 as gpu_hours, sum(busy_pct * sampled_s) / sum(sampled_s) as busy_pct
-from ({rollup_sql(scope, "_gpu_slices")}) s semi join (values {chosen}) chosen(cluster, host, gpu) using (cluster, host, gpu)
+from ({rollup_sql(scope, "_gpu_slices")}) s semi join (values {chosen}) chosen(cluster, host, gpu)
+    using (cluster, host, gpu)
 join jobs using (cluster, job_id, attempt)
 where s.started_at < {literal(until)} and s.ended_at > {literal(since)} and busy_pct is not null
 group by all order by gpu_hours desc, job_id""")
@@ -138,7 +139,8 @@ def _from_samples(scope: Scope, measure: Measure, step_s: int) -> str:
 
 def _by_position(scope: Scope, measure: Measure, step: int) -> str:
     return f"""select cluster, host, gpu,
-        (row_number() over (partition by cluster, host, gpu order by source_id, line) - 1) // {step} * {step} as since,
+        (row_number() over (partition by cluster, host, gpu order by source_id, line) - 1)
+            // {step} * {step} as since,
         since + {step} as until, {_RAW[measure]} as value, gpu_share as weight
     from gpu_samples where value is not null and {scope.where("gpu_samples")}"""
 

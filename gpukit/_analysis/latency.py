@@ -13,9 +13,9 @@ _OVER_TARGET_SHARE = 0.05
 def latency(scope: Scope) -> Result:
     """A row per service: median P99 in the lighter half of its load, and in the heaviest tenth.
 
-    Load is its request rate, else its pool's busy share, else P99 itself. It is `stable` if load multiplies P99 by
-    at most `latency_growth` and the site's target, if any, holds 95% of the time; NULL on too few samples.
-    Timeouts are compared between the halves of the period.
+    Load is its request rate, else its pool's busy share, else P99 itself. It is `stable` if load multiplies
+    P99 by at most `latency_growth` and the site's target, if any, holds 95% of the time; NULL on too few
+    samples. Timeouts are compared between the halves of the period.
     """
     limits = scope.site.thresholds
     result = scope.query(f"""{_loaded_sql(scope)},
@@ -44,7 +44,8 @@ def latency_by_busy(scope: Scope) -> Result:
     return scope.query(f"""{_loaded_sql(scope)}
 select cluster, pool, service, least(busy_pct // 5, 19) * 5 + 2.5 as busy_pct, count(*) as samples,
     median(p99_ms) as p99_ms
-from (select * replace (floor(busy_pct)::int as busy_pct) from loaded where busy_pct is not null and p99_ms is not null)
+from (select * replace (floor(busy_pct)::int as busy_pct) from loaded where busy_pct is not null
+    and p99_ms is not null)
 group by all order by all""")
 
 
@@ -52,7 +53,8 @@ def latency_over_time(scope: Scope) -> tuple[str, Result]:
     """Each service's median P99 by hour or by day, whichever suits."""
     rows = f"latency_samples where ts is not null and p99_ms is not null and {scope.where('latency_samples')}"
     step = hour_or_day(scope, "ts", rows)
-    return step, scope.query(f"""select cluster, pool, service, date_trunc('{step}', ts) as ts, median(p99_ms) as p99_ms
+    return step, scope.query(f"""select cluster, pool, service, date_trunc('{step}', ts) as ts,
+    median(p99_ms) as p99_ms
 from {rows} group by all order by all""")
 
 

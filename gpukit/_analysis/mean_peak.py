@@ -31,8 +31,8 @@ class MeanPeak:
     @property
     def reading(self) -> str:
         return (
-            f"A fleet sized on the mean would queue {words.share(self.above_mean_share)} of the time, and one "
-            f"sized on the peak would stand {words.share(self.idle_at_peak_share)} idle."
+            f"A fleet sized on the mean would queue {words.share(self.above_mean_share)} of the time, and "
+            f"one sized on the peak would stand {words.share(self.idle_at_peak_share)} idle."
         )
 
 
@@ -45,7 +45,8 @@ peak as (
     where above_s > total_s / 100
 ),
 daily as (
-    select date_trunc('day', to_timestamp(quarter * 900)) as day, sum(jobs) as jobs, max(longest_s) as longest_s
+    select date_trunc('day', to_timestamp(quarter * 900)) as day, sum(jobs) as jobs,
+        max(longest_s) as longest_s
     from (
         select epoch_us(least(queued_at, started_at)) // 900000000 as quarter, count(*) as jobs,
             max(epoch_us(held_until) - epoch_us(started_at)) / 1e6 as longest_s

@@ -32,7 +32,7 @@ _MEMORY = {
 
 @dataclass(frozen=True)
 class Plane:
-    """Cells of utilization by memory. Shares are of time; a sample with no clock weighs as much as a mean one."""
+    """Cells of utilization by memory. Shares are of time; a sample with no clock gets the mean weight."""
 
     memory: Memory
     cell_height: float
@@ -86,7 +86,8 @@ def plane(scope: Scope, memory: Memory | None = None) -> Plane:
     select util_cell + {CELL_PCT / 2}::double as util_pct, {_centre(memory, height)} as memory, {_SUMS}
     from ({cells_sql(scope)}) where {_MEMORY[memory][1]} group by all
 )
-select util_pct, memory, case {regime} end as regime, samples, gpu_hours, weight / sum(weight) over () as share
+select util_pct, memory, case {regime} end as regime, samples, gpu_hours,
+    weight / sum(weight) over () as share
 from ({_weighed("cells")}) order by util_pct, memory""")
     totals = cells.group_by("regime").agg(pl.sum("share", "gpu_hours"))
     timed = cells["gpu_hours"].count() > 0
@@ -164,8 +165,8 @@ _SUMS = """sum(samples)::bigint as samples, sum(sampled_s * gpu_share) / 3600 as
 def _weighed(cells: str) -> str:
     mean_hours = "sum(gpu_hours) over () / nullif(sum(samples - coalesce(untimed, 0)) over (), 0)"
     return (
-        f"select *, coalesce(gpu_hours, 0) + coalesce(untimed, 0) * coalesce(nullif({mean_hours}, 0), 1) as weight "
-        f"from {cells}"
+        f"select *, coalesce(gpu_hours, 0) + coalesce(untimed, 0) * coalesce(nullif({mean_hours}, 0), 1) as "
+        f"weight from {cells}"
     )
 
 

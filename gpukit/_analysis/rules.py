@@ -14,7 +14,7 @@ from gpukit._analysis.mean_peak import mean_peak
 from gpukit._analysis.reading import Reading, read
 from gpukit._analysis.shortage import expansion_alarm, slower_jobs, wait_trend
 from gpukit._analysis.waits import wait_summary
-from gpukit._analysis.window import covered_sql
+from gpukit._analysis.window import covered_sql, queued_pools
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
 
@@ -50,8 +50,8 @@ def _rules(scope: Scope) -> list[tuple[str, str, Check]]:
         ("Mean and peak", "Sizing on the mean queues; sizing on the peak idles", _mean_peak),
         (
             "Expansion alarm",
-            f"Over {words.share(limits.alarm_allocated_share)} allocated for {limits.alarm_days} days, with a "
-            f"mean wait over {limits.alarm_wait_hours:g} h",
+            f"Over {words.share(limits.alarm_allocated_share)} allocated for {limits.alarm_days} days, with "
+            f"a mean wait over {limits.alarm_wait_hours:g} h",
             _by_pool(_alarm),
         ),
         ("Growing waits", "Waits that grow from minutes to hours are a sign of shortage", _growing_waits),
@@ -68,7 +68,7 @@ def _rules(scope: Scope) -> list[tuple[str, str, Check]]:
 
 
 def _by_pool(check: Check) -> Check:
-    """One pool's spare GPUs would hide another's shortage. Of many pools, only the worrying ones are listed."""
+    """One pool's spare GPUs would hide another's shortage. Of many, only the worrying ones are listed."""
 
     def each(scope: Scope) -> Iterator[Reading]:
         pools = scope.frame(f"select distinct cluster, pool from ({covered_sql(scope)}) order by all").rows()
@@ -96,17 +96,16 @@ def _by_pool(check: Check) -> Check:
 def _headroom(scope: Scope) -> Iterator[Reading]:
     room = headroom(scope)
     low, high = (words.number(end, signed=True) for end in (room.low_gpu_days, room.high_gpu_days))
-    assumed = "-".join(f"{end * 100:g}" for end in scope.site.thresholds.availability_share)
-    basis = f"{words.share(room.availability_share)} measured" if room.measured else f"{assumed}% assumed"
+    basis = "measured" if room.measured else "assumed"
     yield Reading(
-        f"{low if room.measured else f'{low} to {high}'} GPU-days",
-        f"{room.reading} Availability: {basis}.",
-        warns=room.short_lately or (None if room.uncertain else room.high_gpu_days < 0),
+        f"{low if low == high else f'{low} to {high}'} GPU-days",
+        f"{room.reading} Availability is {basis}.",
+        warns=room.short_lately or (None if room.uncertain else room.high_gpu_days <= 0),
     )
 
 
 def _mean_peak(scope: Scope) -> Iterator[Reading]:
-    demand = mean_peak(scope)
+    demand = mean_peak(queued_pools(scope))
     yield Reading(
         f"mean {words.number(demand.mean_gpus)}, peak {words.count(demand.peak_gpus, 'GPU')}", demand.reading
     )
@@ -115,7 +114,10 @@ def _mean_peak(scope: Scope) -> Iterator[Reading]:
 def _alarm(scope: Scope) -> Iterator[Reading]:
     alarm, limits = expansion_alarm(scope), scope.site.thresholds
     months = "-".join(f"{end:g}" for end in limits.lead_time_months)
-    plan = f" Delivery takes {months} months, so plan a quarter ahead, with a {words.share(limits.margin_share)} margin."
+    plan = (
+        f" Delivery takes {months} months, so plan a quarter ahead, with a "
+        f"{words.share(limits.margin_share)} margin."
+    )
     yield Reading(
         f"{words.share(alarm.allocated_share)} allocated, {words.duration(alarm.mean_wait_s)} wait",
         alarm.reading + (plan if alarm.days_rung else ""),
@@ -136,7 +138,8 @@ def _slower_jobs(scope: Scope) -> Iterator[Reading]:
     repeated = slower_jobs(scope).data
     slower = repeated.filter("slower")
     worst = [
-        f"{job['name']} went from {words.duration(job['earlier_run_s'])} to {words.duration(job['recent_run_s'])}. "
+        f"{job['name']} went from {words.duration(job['earlier_run_s'])} to "
+        f"{words.duration(job['recent_run_s'])}. "
         "Ask whether its work changed."
         for job in slower.head(1).iter_rows(named=True)
     ]
@@ -172,7 +175,7 @@ def _mean_wait(scope: Scope) -> Iterator[Reading]:
     long = waited.mean_wait_s > target_s
     yield Reading(
         words.duration(waited.mean_wait_s),
-        f"{'Over' if long else 'Within'} the {words.duration(target_s)} target. {waited.censored}",
+        f"{'Over' if long else 'Within'} the {words.duration(target_s)} target.{waited.never_started}",
         warns=long,
     )
 
@@ -182,8 +185,8 @@ def _storage(scope: Scope) -> Iterator[Reading]:
     ceiling = "the site's ceiling" if used.declared else "each host's highest recorded rate"
     yield Reading(
         f"{'' if used.declared else 'at most '}{words.share(used.share)}",
-        f"The mean, against {ceiling}; {words.share(used.busiest_share)} on {used.busiest_host}. A mean hides "
-        "bursts, and iostat does not see network file systems.",
+        f"The mean, against {ceiling}; {words.share(used.busiest_share)} on {used.busiest_host}. A mean "
+        "hides bursts, and iostat does not see network file systems.",
     )
 
 

@@ -115,20 +115,22 @@ def wait_trend(scope: Scope) -> WaitTrend:
 def slower_jobs(scope: Scope) -> Result:
     """Repeated jobs' median run time in the last two weeks, against three to eight weeks before the end.
 
-    A repeated job has one owner, name, size and pool, completes, and takes much the same time on each run. It is
-    `slower` if its quicker recent runs are `slowdown_share` behind its slower earlier ones.
+    A repeated job has one owner, name, size and pool, completes, and takes much the same time on each run. It
+    is `slower` if its quicker recent runs are `slowdown_share` behind its slower earlier ones.
     """
     result = scope.query(f"""with runs as (
     select cluster, pool, user_name, name, gpus, (epoch_us(ended_at) - epoch_us(started_at)) / 1e6 as seconds,
         (max(epoch_us(ended_at)) over () - epoch_us(started_at)) / 86400e6 as days_ago
-    from jobs where state = 'completed' and gpus > 0 and name is not null and seconds >= 300 and {scope.where("jobs")}
+    from jobs where state = 'completed' and gpus > 0 and name is not null and seconds >= 300
+        and {scope.where("jobs")}
 ),
 repeated as (
     select cluster, pool, user_name, name, gpus,
         quantile_cont(seconds, [0.25, 0.5, 0.75]) filter (days_ago > 14) as earlier,
         quantile_cont(seconds, [0.25, 0.5, 0.75]) filter (days_ago <= 14) as recent
     from runs where days_ago <= 14 or days_ago between 21 and 56 group by all
-    having count(*) filter (days_ago > 14) >= {_LEAST_RUNS} and count(*) filter (days_ago <= 14) >= {_LEAST_RUNS}
+    having count(*) filter (days_ago > 14) >= {_LEAST_RUNS}
+        and count(*) filter (days_ago <= 14) >= {_LEAST_RUNS}
 )
 select * exclude (earlier, recent), earlier[2] as earlier_run_s, recent[2] as recent_run_s,
     recent[2] / earlier[2] - 1 as slowdown_share,
@@ -136,7 +138,8 @@ select * exclude (earlier, recent), earlier[2] as earlier_run_s, recent[2] as re
 from repeated where earlier[3] < 1.25 * earlier[1] and recent[3] < 1.5 * recent[1]
 order by slower desc, slowdown_share desc, user_name, name""")
     if result.data.is_empty():
-        raise MissingDataError("No named job repeats steadily, both now and a month ago.", _recipes.JOBS)
+        needs = None if scope.frame("select count(name) from jobs").item() else _recipes.JOBS
+        raise MissingDataError("No named job repeats steadily, both now and a month ago.", needs)
     return result
 
 

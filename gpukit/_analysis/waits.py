@@ -46,6 +46,12 @@ class Waits:
     unknown_gpu_jobs: int
 
     @property
+    def never_started(self) -> str:
+        """`censored`, where there is room for a few words only."""
+        count = self.pending_jobs + self.abandoned_jobs
+        return f" {words.count(count, 'more job')} never started." if count else ""
+
+    @property
     def censored(self) -> str:
         """The sentence that goes beside every wait figure."""
         counts = {"still pending": self.pending_jobs, "cancelled while waiting": self.abandoned_jobs}
@@ -53,14 +59,14 @@ class Waits:
         if not parts:
             return "No job was left pending or cancelled while waiting."
         return (
-            f"Not counted: {words.listing(parts)}, after {words.duration(self.censored_mean_wait_s)} on average. "
-            f"With the {self.censored_late_jobs:,} that outwaited the target as late, "
+            f"Not counted: {words.listing(parts)}, after {words.duration(self.censored_mean_wait_s)} on "
+            f"average. If the {self.censored_late_jobs:,} that waited past the target count as late, "
             f"{words.share(self.strict_on_time_share, 1)} were on time."
         )
 
 
 def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None) -> Result:
-    """The fields of `Waits`, for the whole selection or for each group. The target is each site's, unless given."""
+    """The fields of `Waits`, in all or for each group. The target is each site's, unless given."""
     if by is not None and by not in _GROUPS:
         raise UsageError(f"Waits cannot be grouped by {by!r}. {suggest(str(by), _GROUPS)}")
     key, order = _GROUPS[by] if by else ("", "")
@@ -79,7 +85,8 @@ def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None)
         wait_s <= {target} as prompt,
         censored_s > {target} as overdue,
         gpus * (epoch_us(held_until) - epoch_us(started_at)) / 3.6e9 as held_gpu_hours
-    from jobs join (select cluster, target_wait_s from clusters) using (cluster){calendar if by in PERIODS else ""}
+    from jobs join (select cluster, target_wait_s from clusters)
+        using (cluster){calendar if by in PERIODS else ""}
     where gpus is distinct from 0 and {scope.where("jobs")}
 )
 select {_key_columns(key)}count(wait_s) as jobs,
@@ -112,7 +119,8 @@ def waits_over_time(scope: Scope, unit: str | None, *, target_s: float | None = 
     It leaves out the time before an export starts, of which only the longest waits survive.
     """
     since, days = scope.frame(
-        f"select min(since), coalesce(epoch(max(until)) - epoch(min(since)), 0) / 86400 from ({covered_sql(scope)})"
+        "select min(since), coalesce(epoch(max(until)) - epoch(min(since)), 0) / 86400 "
+        f"from ({covered_sql(scope)})"
     ).row(0)
     fitting = "hour" if days <= 3 else "day" if days <= 70 else "week" if days <= 700 else "month"
     unit = max(unit or fitting, "hour" if days <= 45 else "day", key=PERIODS.index)

@@ -37,7 +37,8 @@ def covered_sql(scope: Scope) -> str:
     since, until = literal(selection.since), literal(selection.until)
     return (
         f"select * replace (greatest(since, {since}) as since, least(until, {until}) as until) "
-        f"from _coverage where {pools} and greatest(_coverage.since, {since}) < least(_coverage.until, {until})"
+        f"from _coverage where {pools} "
+        f"and greatest(_coverage.since, {since}) < least(_coverage.until, {until})"
     )
 
 

@@ -185,7 +185,7 @@ def alarm(
 
 
 def closed(curve: pl.DataFrame, step: str) -> pl.DataFrame:
-    """A step curve needs a point where each run ends, or the last step before a gap or the end is not drawn."""
+    """With a point where each run ends, or the last step before a gap would not be drawn."""
     known = pl.any_horizontal(pl.exclude("ts").is_not_null())
     ends = curve.filter(known & ~known.shift(-1, fill_value=False))
     return pl.concat([curve, ends.with_columns(pl.col("ts") + STEPS[step] * 0.95)]).sort("ts")

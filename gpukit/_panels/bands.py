@@ -49,7 +49,8 @@ def bands(scope: Scope, workload: str | None = None, **edges: Band) -> Figure:
         "Dot: mean busy share. Line: the middle 80% of hourly means. Green: the band. Dashed: overload.",
     )
     sentences = [
-        f"Pool {pool['pool']} is {words.percent(pool['busy_pct'])} busy against {span((pool['low_pct'], pool['high_pct']))}"
+        f"Pool {pool['pool']} is {words.percent(pool['busy_pct'])} busy against "
+        f"{span((pool['low_pct'], pool['high_pct']))}"
         + (
             "."
             if pool["inside_share"] is None
@@ -101,8 +102,10 @@ def band_history(scope: Scope, of: str | None = None, workload: str | None = Non
         f"Green: the {span(band)} band for {pool['workload']}.",
     )
     return Figure(
-        f"It was below for {words.share(pool['below_share'])} of the time and above for {words.share(pool['above_share'])}. "
-        f"It passed the {scope.site.thresholds.overload_pct:g}% of overload for {words.share(pool['overload_share'])}.",
+        f"It was below for {words.share(pool['below_share'])} of the time and above for "
+        f"{words.share(pool['above_share'])}. "
+        f"It passed the {scope.site.thresholds.overload_pct:g}% of overload for "
+        f"{words.share(pool['overload_share'])}.",
         chart=charts.band_history(data, band, step, scope.timezone, title),
         data=data,
         sql=sql,
@@ -135,8 +138,8 @@ def latency(scope: Scope, against: str = "busy share") -> Figure:
         f", and stays under {limits.latency_p99_ms:g} ms 95% of the time" if limits.latency_p99_ms else ""
     )
     return Figure(
-        f"Stable means that P99 in the heaviest tenth of the load is at most {limits.latency_growth:g} times that in "
-        f"the lighter half{target}.",
+        f"Stable means that P99 in the heaviest tenth of the load is at most {limits.latency_growth:g} times "
+        f"that in the lighter half{target}.",
         chart=chart,
         data=data,
         sql=sql,

@@ -15,8 +15,8 @@ from gpukit._panels import Figure, Slider, Stat, Table, panel
 from gpukit._scope import Scope
 
 _WANTED = (
-    "Wanted is what would have been held had every job that ran started at once. Without a job history it is allocated "
-    "plus pending GPUs, which counts a backlog for as long as it waits."
+    "Wanted is what would have been held had every job that ran started at once. Without a job history it is "
+    "allocated plus pending GPUs, which counts a backlog for as long as it waits."
 )
 
 
@@ -91,30 +91,47 @@ def _range(room: analysis.Headroom) -> str:
 
 def _notes(scope: Scope, room: analysis.Headroom, source: str) -> list[str]:
     low, high = map(words.share, scope.site.thresholds.availability_share)
-    notes = {
-        "Without a job history, demand is the served work alone, which cannot exceed supply.": room.backlog_gpu_days
-        is None,
-        "A job that never ran is taken to last as long as its owner's jobs do. Those cancelled within the target "
-        "wait are left out.": bool(room.backlog_gpu_days or room.abandoned_gpu_days),
-        f"Mean duration x job count would give a headroom of {words.number(room.usual_gpu_days, signed=True)}, "
-        "because it leaves out the GPUs per job.": room.usual_gpu_days is not None,
-        "Inference pools are left out, since their replicas hold GPUs whatever the load.": queued_pools(scope)
-        is not scope,
-        "The chosen users' demand stands against the whole supply.": bool(scope.selection.user),
-        "Jobs held more than this supply, so the true availability was higher.": source != "measured"
-        and room.served_gpu_days > room.supply_gpu_days,
-        f"No outages are recorded, so availability is taken as {low} to {high}.": source == "assumed",
-    }
-    return [note for note, applies in notes.items() if applies]
+    usual = words.number(room.usual_gpu_days, signed=True)
+    notes = [
+        (
+            source == "assumed",
+            f"No outages are recorded, so availability is taken as {low} to {high}, and no less than jobs "
+            "held.",
+        ),
+        (
+            source == "as set" and room.served_gpu_days > room.supply_gpu_days,
+            "Jobs held more than this supply, so the true availability was higher.",
+        ),
+        (room.backlog_gpu_days is None, "Without a job history, demand is the served work alone."),
+        (
+            room.backlog_gpu_days or room.abandoned_gpu_days,
+            "A job that never ran is taken to last as long as its owner's jobs do. Those cancelled within "
+            "the target wait are left out.",
+        ),
+        (
+            room.usual_gpu_days is not None,
+            f"Mean duration x job count, which leaves out the GPUs per job, would give {usual} GPU-days.",
+        ),
+        (scope.selection.user, "The chosen users' demand stands against the whole supply."),
+    ]
+    return [note for applies, note in notes if applies] + _left_out(scope)
+
+
+def _left_out(scope: Scope) -> list[str]:
+    if queued_pools(scope) is scope:
+        return []
+    return ["Inference pools are left out, since their replicas hold GPUs whatever the load."]
 
 
 @panel("mean_peak")
 def mean_peak(scope: Scope) -> Figure:
     """The demand curve, and what sizing on its mean or on its peak would mean."""
+    left_out, scope = _left_out(scope), queued_pools(scope)
     demand, step = mean_and_peak(scope), curves.step_for(window(scope))
     data, sql = curves.demand_curve(scope, step, measures=("wanted",))
     title = theme.title(
-        f"Demand averaged {words.count(demand.mean_gpus, 'GPU')} and peaked at {words.number(demand.peak_gpus)}",
+        f"Demand averaged {words.count(demand.mean_gpus, 'GPU')} and peaked at "
+        f"{words.number(demand.peak_gpus)}",
         f"GPUs wanted, as the mean of each {step}. The peak is the level reached 1% of the time.",
     )
     stats = [
@@ -142,12 +159,12 @@ def mean_peak(scope: Scope) -> Figure:
         data=data,
         sql=sql,
         stats=stats,
-        notes=[_WANTED, *([brief] if demand.days < 85 else [])],
+        notes=[_WANTED, *left_out, *([brief] if demand.days < 85 else [])],
     )
 
 
 def _gpus(scope: Scope) -> Slider:
-    gpus = math.ceil(fleet_size(scope) or 1)
+    gpus = math.ceil(fleet_size(queued_pools(scope)) or 1)
     return Slider("GPUs", 1, max(4, 3 * gpus), gpus)
 
 
@@ -155,18 +172,23 @@ def _gpus(scope: Scope) -> Slider:
 def load_duration(scope: Scope, gpus: float | None = None) -> Figure:
     """How much of the time each number of GPUs was wanted, and what a fleet of a given size would cover."""
     gpus = _gpus(scope).default if gpus is None else gpus
-    data, sql = curves.load_duration(scope, curves=("allocated", "wanted"), points=500)
+    data, sql = curves.load_duration(queued_pools(scope), curves=("allocated", "wanted"), points=500)
     cover = curves.cover(data, gpus)
     title = theme.title(
         f"With {words.count(gpus, 'GPU')}, demand is met {words.share(cover.time_share)} of the time",
-        f"Every moment of the period, sorted from the highest demand ({words.number(data['wanted_gpus'][0])}) to the lowest",
+        "Every moment of the period, sorted from the highest demand "
+        f"({words.number(data['wanted_gpus'][0])}) to the lowest",
     )
     return Figure(
-        f"A fleet of {words.count(gpus, 'GPU')} would be {words.share(cover.used_share)} used by the work that it can "
-        f"start at once. Demand stays within {words.count(cover.median_gpus, 'GPU')} half of the time, and within "
-        f"{words.number(cover.p95_gpus)} for 95% of it.",
+        f"A fleet of {words.count(gpus, 'GPU')} would be {words.share(cover.used_share)} used by the work "
+        f"that it can start at once. Demand stays within {words.count(cover.median_gpus, 'GPU')} half of the "
+        f"time, and within {words.number(cover.p95_gpus)} for 95% of it.",
         chart=charts.load_duration(data, gpus, title),
         data=data,
         sql=sql,
-        notes=[_WANTED, "Jobs can wait a little, so a replay usually needs fewer GPUs than the 95% level."],
+        notes=[
+            _WANTED,
+            *_left_out(scope),
+            "Jobs can wait a little, so a replay usually needs fewer GPUs than the 95% level.",
+        ],
     )

@@ -62,8 +62,8 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
 def _caveats(plane: regimes.Plane) -> list[str]:
     notes = {
         "pct": [
-            "Busy means that a kernel was running, not that it was efficient. Frameworks reserve memory, so a full "
-            "card alone proves nothing."
+            "Busy means that a kernel was running, not that it was efficient. Frameworks reserve memory, so "
+            "a full card alone proves nothing."
         ],
         "gib": [
             "The log has no memory total, so a full card cannot be told and no time is called memory-bound."
@@ -102,8 +102,8 @@ def _brushed(scope: Scope, plane: regimes.Plane, picked: Picked) -> Figure:
         sql=sql,
         tables=[table for table in tables if len(table.frame)],
         notes=[
-            "Inside share is the part of a row's own sampled time that lies in the selection. Time on a shared node "
-            "that cannot be given to one job counts for its host alone."
+            "Inside share is the part of a row's own sampled time that lies in the selection. Time on a "
+            "shared node that cannot be given to one job counts for its host alone."
         ],
     )
 
@@ -142,7 +142,8 @@ def _clicked(scope: Scope, drawn: grids.Heatmap, cell: int) -> Figure:
     row, since, until = drawn.cells.select(pl.col("row", "since", "until")).row(cell)
     data, sql = grids.jobs_in(scope, drawn, row, since, until)
     return Figure(
-        f"{words.count(len(data), 'known job').capitalize()} held {row}, {words.period(since, until, scope.timezone)}.",
+        f"{words.count(len(data), 'known job').capitalize()} held {row}, "
+        f"{words.period(since, until, scope.timezone)}.",
         data=data,
         sql=sql,
         tables=[Table(data, limit=8, hide=["cluster", "attempt"], opens=_job)] if len(data) else [],

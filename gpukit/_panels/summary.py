@@ -57,11 +57,11 @@ def key_figures(scope: Scope) -> Figure:
     period = f"{words.period(held.since, held.until, scope.timezone)}. " if held else ""
     queries = [held and held.sql, worked and worked.sql, waited and waits(scope).sql]
     return Figure(
-        f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel."
-        + (f" {waited.censored}" if waited else ""),
+        f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel.",
         data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
         sql=";\n\n".join(filter(None, queries)),
         stats=[*_held(held), busy_stat, *_waited(scope, waited)],
+        notes=[waited.censored] if waited else [],
     )
 
 
@@ -99,7 +99,7 @@ def _waited(scope: Scope, waited: Waits | None) -> list[Stat]:
 
 @panel("pools")
 def pools(scope: Scope, reference: str | None = None) -> Figure:
-    """Each pool's installed, available and allocated GPU-hours; in a mixed fleet, also as a reference GPU's."""
+    """Each pool's installed, available and allocated GPU-hours, and their worth in a mixed fleet."""
     total = allocation(scope)
     data = total.pools
     hours = ["installed_gpu_hours", "available_gpu_hours", "allocated_gpu_hours"]
@@ -111,8 +111,9 @@ def pools(scope: Scope, reference: str | None = None) -> Figure:
         )
     ]
     sentence = (
-        f"Jobs held {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} available "
-        f"GPU-hours ({words.share(total.allocated_share, 1)}), {words.period(total.since, total.until, scope.timezone)}."
+        f"Jobs held {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} "
+        f"available GPU-hours ({words.share(total.allocated_share, 1)}), "
+        f"{words.period(total.since, total.until, scope.timezone)}."
     )
     same = equivalent_hours(scope, data, reference)
     if same.reference and (reference or same.pools["factor"].ne_missing(1).any()):
@@ -144,14 +145,13 @@ def rules(scope: Scope) -> Figure:
     checked = data.filter(pl.col("outcome") != "not checked")["rule"].n_unique()
     return Figure(
         (f"Warnings: {words.listing(warned, 10)}. " if len(warned) else "")
-        + "Rules of thumb are the field's quick checks. Where one disagrees with the measured answer, trust that.",
-        title=f"{len(warned)} of the {checked} rules of thumb that could be checked {'warns' if len(warned) == 1 else 'warn'}"
+        + "Rules of thumb are the field's quick checks. Where one disagrees with the measured answer, trust "
+        "that.",
+        title=f"{len(warned)} of the {checked} rules of thumb that could be checked "
+        f"{'warns' if len(warned) == 1 else 'warn'}"
         if checked
         else "No rule of thumb can be checked yet",
         data=data,
         tables=[Table(table, limit=len(table))],
-        notes=["The commands below record what the rules that were not checked need."]
-        if unchecked["needs"].count()
-        else [],
         commands=unchecked["needs"].drop_nulls().unique(maintain_order=True).to_list(),
     )

@@ -57,8 +57,8 @@ def waits(
     )
     return Figure(
         f"{words.count(total.jobs, 'GPU job')} started. On time within {words.duration(target_s)} were "
-        f"{words.share(total.on_time_share, 1)} of jobs, {words.share(total.on_time_gpu_share, 1)} of GPUs and "
-        f"{words.share(total.on_time_gpu_hour_share, 1)} of GPU-hours. {total.censored}",
+        f"{words.share(total.on_time_share, 1)} of jobs, {words.share(total.on_time_gpu_share, 1)} of GPUs "
+        f"and {words.share(total.on_time_gpu_hour_share, 1)} of GPU-hours. {total.censored}",
         chart=charts.waits_over_time(data, by, column, target, scope.timezone, title),
         data=data,
         sql=sql,
@@ -98,7 +98,8 @@ def wait_groups(scope: Scope, by: str = "size", weight: str = "jobs") -> Figure:
         finding = f"No {by} with many jobs misses the target" if total.jobs else "No job has started"
     else:
         finding = (
-            f"Of {whose.format(worst[key] or 'unknown').replace('of 1 GPUs', 'of 1 GPU')}, {words.share(worst[column])} started on time, "
+            f"Of {whose.format(worst[key] or 'unknown').replace('of 1 GPUs', 'of 1 GPU')}, "
+            f"{words.share(worst[column])} started on time, "
             f"against {words.share(getattr(total, column))} overall"
         )
     most = f" The {len(shown)} with most jobs, of {len(data)}." if len(shown) < len(data) else ""
@@ -107,7 +108,8 @@ def wait_groups(scope: Scope, by: str = "size", weight: str = "jobs") -> Figure:
     )
     table = data.select(key, "jobs", column, "mean_wait_s", "p95_wait_s", "pending_jobs", "abandoned_jobs")
     return Figure(
-        f"The mean wait of all {words.count(total.jobs, 'job')} was {words.duration(total.mean_wait_s)}. {total.censored}",
+        f"The mean wait of all {words.count(total.jobs, 'job')} was {words.duration(total.mean_wait_s)}. "
+        f"{total.censored}",
         chart=charts.waits_by_group(shown, key, label, column, scope.site.target.share, title),
         data=data,
         sql=sql,
@@ -137,8 +139,8 @@ def queue(scope: Scope, step: str | None = None) -> Figure:
     )
     held = f"Jobs held {words.count(total.allocated_gpus, 'GPU')} on average"
     return Figure(
-        f"{held}: {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} available "
-        "GPU-hours. Allocated means held by a job, busy or not.",
+        f"{held}: {words.number(total.allocated_gpu_hours)} of {words.number(total.available_gpu_hours)} "
+        "available GPU-hours. Allocated means held by a job, busy or not.",
         chart=charts.queue(data, step, scope.timezone, title),
         data=data,
         sql=sql,
@@ -154,12 +156,13 @@ def alarm(scope: Scope) -> Figure:
         f"The expansion alarm rang on {found.days_rung} of {words.count(found.days_checked, 'day')}"
         if found.days_rung
         else "The expansion alarm never rang",
-        f"Means over {limits.alarm_days} days. It rings (shaded) above {words.share(limits.alarm_allocated_share)} "
+        f"Means over {limits.alarm_days} days. It rings (shaded) above "
+        f"{words.share(limits.alarm_allocated_share)} "
         f"allocated with a mean wait above {limits.alarm_wait_hours:g} h.",
     )
     return Figure(
-        f"In the last {limits.alarm_days} days, {words.share(found.allocated_share)} was allocated and the mean "
-        f"wait was {words.duration(found.mean_wait_s)}. {found.reading}",
+        f"In the last {limits.alarm_days} days, {words.share(found.allocated_share)} was allocated and the "
+        f"mean wait was {words.duration(found.mean_wait_s)}. {found.reading}",
         chart=charts.alarm(
             found.days, limits.alarm_allocated_share, limits.alarm_wait_hours, scope.timezone, title
         ),

@@ -6,7 +6,10 @@ _SUMS = "gpu_share, sum(samples) as samples, sum(sampled_s) as sampled_s"
 
 
 def _mean(name: str) -> str:
-    return f"coalesce(sum({name}::double * sampled_s) / nullif(sum(sampled_s), 0), sum({name}::double * samples) / sum(samples)) as {name}"
+    return (
+        f"coalesce(sum({name}::double * sampled_s) / nullif(sum(sampled_s), 0), "
+        f"sum({name}::double * samples) / sum(samples)) as {name}"
+    )
 
 
 # A known mean and an unknown one stay in rows of their own, so that each keeps its true weight.
@@ -19,7 +22,8 @@ _SUMMARIES = {
         select cluster, pool, host, gpu, gpu_model, day as hour, min(started_at) as started_at,
             max(ended_at) as ended_at, {_SUMS}, {_mean("busy_pct")}, {_mean("mem_used_pct")}
         from _gpu_slices s left join _days using (hour) where {{stale}}
-        group by cluster, pool, host, gpu, gpu_model, day, gpu_share, s.busy_pct is null, s.mem_used_pct is null""",
+        group by cluster, pool, host, gpu, gpu_model, day, gpu_share, s.busy_pct is null,
+            s.mem_used_pct is null""",
     "_gpu_pool_hours": f"""
         select cluster, pool, gpu_model, hour, {_SUMS}, {_mean("busy_pct")}
         from _gpu_slices s where {{stale}}
@@ -33,7 +37,8 @@ def refresh(connection: Connection, *, everything: bool) -> None:
     midnight = f"timezone({zone}, date_trunc('day', timezone({zone}, {{}})))"
     # A new sample changes the weight of those shortly before it.
     ((changes, unclocked, since_s),) = connection.execute(
-        f"select count(*), count(*) - count(first_at), epoch({midnight.format('min(first_at) - interval 3 hour')}) "
+        "select count(*), count(*) - count(first_at), "
+        f"epoch({midnight.format('min(first_at) - interval 3 hour')}) "
         "from _stale where table_name = '_gpu_samples'"
     ).fetchall()
     if not (everything or changes):

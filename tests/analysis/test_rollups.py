@@ -17,7 +17,8 @@ _HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB], memory.tota
 def smi(logs, ticks, seed=0):
     rng = random.Random(seed)
     return "".join(
-        f"{logs.at(tick / 4):%Y/%m/%d %H:%M:%S}.000, {gpu}, {rng.randrange(101)} %, {rng.randrange(1000)} MiB, 1000 MiB\n"
+        f"{logs.at(tick / 4):%Y/%m/%d %H:%M:%S}.000, {gpu}, {rng.randrange(101)} %, {rng.randrange(1000)} "
+        "MiB, 1000 MiB\n"
         for tick in ticks
         for gpu in range(2)
     )

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from gpukit._analysis.headroom import headroom
+from gpukit._analysis.headroom import headroom, usual_availability
 from gpukit._analysis.mean_peak import mean_peak
 from gpukit._analysis.waits import wait_summary, waits, waits_over_time
 from gpukit._errors import MissingDataError, UsageError
@@ -74,6 +74,15 @@ def test_headroom_adds_backlog_and_abandoned_work_and_gives_a_range(logs):
     assert (grown.headroom_gpu_days, grown.spare_gpu_days, grown.spare_gpus) == approx((10, -8, -0.8))
     with pytest.raises(UsageError, match="availability"):
         headroom(scope, availability=85)
+
+
+def test_an_assumed_availability_is_never_less_than_jobs_held(logs):
+    logs.capacity(100)
+    logs.jobs((0, 0, 24, 88))
+    scope = logs.scope()
+    room = headroom(scope)
+    assert (room.low_gpu_days, room.high_gpu_days) == approx((0, 2))
+    assert (room.availability_share, usual_availability(scope)) == approx((0.89, 0.89))
 
 
 def test_replicas_that_fill_an_inference_pool_are_no_shortage(logs):

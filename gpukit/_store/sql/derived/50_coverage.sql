@@ -1,4 +1,4 @@
--- A stretch in which a pool's samples did not change. A sample holds until the next, but at most three intervals.
+-- A stretch in which a pool's samples did not change. Each holds until the next, for at most 3 intervals.
 create or replace table _pool_spells as
 with spaced as (
     select *, lead(epoch_us(ts)) over (partition by cluster, pool order by ts) - epoch_us(ts) as gap_us
@@ -46,7 +46,8 @@ exports as (
 placed as (
     select logged.*, coalesce(export, last_export, 0) as export
     from logged
-    left join exports on (exports.cluster, exports.format, day) = (logged.cluster, logged.format, end_us // 86400000000)
+    left join exports
+        on (exports.cluster, exports.format, day) = (logged.cluster, logged.format, end_us // 86400000000)
     left join (select cluster, format, max(export) as last_export from exports group by all) newest
         on (newest.cluster, newest.format) = (logged.cluster, logged.format)
 ),
@@ -65,7 +66,8 @@ periods as (
     qualify jobs >= least(20, 0.01 * sum(jobs) over (partition by cluster, format))
 ),
 stretches as (
-    select cluster, pool, 'jobs' as basis, make_timestamptz(since_us) as since, make_timestamptz(until_us) as until,
+    select cluster, pool, 'jobs' as basis,
+        make_timestamptz(since_us) as since, make_timestamptz(until_us) as until,
         has_allocated, has_pending, has_allocated and has_pending as has_pending_jobs
     from periods join (
         select cluster, format, pool, count(gpus) > 0 as has_allocated,
@@ -83,13 +85,15 @@ stretches as (
     )
 ),
 merged as (
-    select cluster, pool, basis, min(since) as since, max(until) as until, bool_or(has_allocated) as has_allocated,
-        bool_or(has_pending) as has_pending, bool_or(has_pending_jobs) as has_pending_jobs
+    select cluster, pool, basis, min(since) as since, max(until) as until,
+        bool_or(has_allocated) as has_allocated, bool_or(has_pending) as has_pending,
+        bool_or(has_pending_jobs) as has_pending_jobs
     from (
         select *, sum(opens::int) over (partition by cluster, pool, basis order by since, until) as island
         from (
             select *, coalesce(since > max(until) over (
-                partition by cluster, pool, basis order by since, until rows between unbounded preceding and 1 preceding
+                partition by cluster, pool, basis order by since, until
+                rows between unbounded preceding and 1 preceding
             ), true) as opens
             from stretches
         )
@@ -103,93 +107,3 @@ chosen as (
         sum(epoch_us(until) - epoch_us(since)) * if(basis = 'jobs', 4, 1) desc) = 1
 )
 select * from merged semi join chosen using (cluster, pool, basis) order by cluster, pool, since;
-
--- A host with GPUs, once however it is spelled.
-create or replace table _gpu_hosts as
-with worked as (
-    select cluster, short_host(host) as short_name, max(gpus) > 0 as ran_gpu_jobs
-    from (
-        select cluster, host, max(gpus) as gpus
-        from (select cluster, gpus, unnest(hosts) as host from _jobs where started_at is not null) group by all
-    ) group by cluster, short_name
-),
-named as (
-    select cluster, short_name, min(host) as host, min(pool) as pool, rtrim(short_name, '0123456789') as stem
-    from hosts group by cluster, short_name
-),
-listed as (
-    select cluster, short_host(host) as short_name, max(gpus) as gpus, min(gpu_model) as gpu_model
-    from nodes group by all
-),
--- A host that was down throughout is in no job, so it is known by hosts that are named like it.
-kin as (
-    select cluster, stem, min(pool) as pool from named join worked using (cluster, short_name) group by all
-    having bool_and(ran_gpu_jobs) and count(distinct pool) = 1
-),
-typical as (
-    select cluster, pool, arg_max(gpus_per_node, coalesce(since, '-infinity')) as gpus,
-        arg_max(gpu_model, coalesce(since, '-infinity')) as gpu_model
-    from capacity group by all
-),
-placed as (
-    select cluster, host, listed.gpus, listed.gpu_model,
-        if(listed.short_name is null and worked.short_name is null, kin.pool, named.pool) as pool
-    from named
-    left join listed using (cluster, short_name)
-    left join worked using (cluster, short_name)
-    left join kin using (cluster, stem)
-    where coalesce(listed.gpus > 0, ran_gpu_jobs, kin.pool is not null)
-)
-select cluster, pool, host, coalesce(placed.gpus, typical.gpus) as gpus,
-    coalesce(placed.gpu_model, typical.gpu_model) as gpu_model
-from placed left join typical using (cluster, pool);
-
--- A spell in which a GPU host was down or drained, with overlapping events merged. `until` is NULL while it lasts.
-create or replace table _outages as
-with events as (
-    select cluster, h.pool, h.host, h.gpus, h.gpu_model, started_at, coalesce(ended_at, 'infinity') as back_at
-    from (select * replace (short_host(host) as host) from node_events) e
-    join (select *, short_host(host) as short_name from _gpu_hosts) h using (cluster)
-    where e.host = h.short_name and started_at < back_at
-),
-marked as (
-    select *, coalesce(started_at > max(back_at) over (
-        partition by cluster, host order by started_at, back_at rows between unbounded preceding and 1 preceding
-    ), true) as opens
-    from events
-)
-select cluster, pool, host, gpus, gpu_model, min(started_at) as since, nullif(max(back_at), 'infinity') as until
-from (select *, sum(opens::int) over (partition by cluster, host order by started_at, back_at) as spell from marked)
-group by cluster, pool, host, gpus, gpu_model, spell;
-
--- A stretch in which a pool's jobs held more GPUs than it had.
-create or replace table _overdrafts as
-with sized as (
-    select cluster, pool, gpus, until,
-        if(row_number() over (partition by cluster, pool order by since nulls first) > 1, since, null) as since
-    from capacity where gpus is not null and basis <> 'inferred'
-),
-pools as (
-    select cluster, pool, basis, row_number() over () as id
-    from (select distinct cluster, pool, basis from _coverage) semi join sized using (cluster, pool)
-),
-spans as (
-    select id, started_at as since, held_until as until, gpus as excess
-    from jobs join pools using (cluster, pool) where basis = 'jobs' and gpus > 0 and held_until > started_at
-    union all
-    select id, since, until, allocated_gpus
-    from _pool_spells join pools using (cluster, pool) where basis <> 'jobs' and allocated_gpus > 0
-    union all
-    select id, coalesce(since, '-infinity'), coalesce(until, 'infinity'), -gpus
-    from sized join pools using (cluster, pool)
-),
-steps as (
-    -- A pool's changes add up to nothing, so one running sum over the sorted rows serves them all.
-    select id, lag(ts) over () as since, ts as until, sum(move) over (rows unbounded preceding) - move as excess_gpus
-    from (
-        select id, if(direction = 1, since, until) as ts, direction * excess as move
-        from spans, (values (1), (-1)) ends(direction) order by id, ts
-    )
-)
-select cluster, pool, since, until, round(excess_gpus, 6) as excess_gpus
-from steps join pools using (id) where excess_gpus > 1e-6 and until > since;
