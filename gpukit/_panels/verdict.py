@@ -11,18 +11,18 @@ from gpukit._verdict.causes.user_limits import describe
 from gpukit._verdict.display import as_html
 from gpukit._verdict.from_jobs import Workings
 from gpukit._verdict.what_if import replayable
-from gpukit._verdict.wording import cause_name, confidence
+from gpukit._verdict.wording import cause_name, confidence, lower
 
 _MOST_BARS = 10
 
 
 @panel("verdict")
-def verdict(scope: Scope, brief: bool = False) -> Figure:
+def verdict(scope: Scope, brief: bool = False, headline: bool = True) -> Figure:
     """Enough GPUs or not, why, and what to do; unless `brief`, the confidence and the evidence too."""
     decided = decide(scope, progress)
     return Figure(
-        f"Confidence: {decided.confidence}" if brief else "",
-        html=as_html(decided, brief=brief),
+        f"Confidence: {decided.confidence.partition('. ')[0].rstrip('.')}." if brief else "",
+        html=as_html(decided, headline=headline, detail=not brief),
         data=tables.pools(decided),
     )
 
@@ -32,7 +32,9 @@ def findings(scope: Scope) -> Figure:
     """Every cause that was found, by the GPU-hours at stake, with its advice."""
     decided = decide(scope, progress)
     found, several = tables.findings(decided), len(decided.pools) > 1
-    unchecked = words.listing(dict.fromkeys(check.cause for check in decided.not_checked), limit=13)
+    unchecked = words.listing(
+        dict.fromkeys(lower(cause_name(check.cause)) for check in decided.not_checked), limit=13
+    )
     notes = [f"Not checked, for want of a log: {unchecked}."] if unchecked else []
     if found.is_empty():
         return Figure("No cause was found in the logs at hand.", title="Findings", data=found, notes=notes)
@@ -41,7 +43,7 @@ def findings(scope: Scope) -> Figure:
         notes.append(
             "For too few GPUs, what is at stake is work that was held up; for the rest, GPU time lost."
         )
-    title = theme.title(f"{cause_name(top.cause)}: the most GPU time is at stake here")
+    title = theme.title(f"{cause_name(top.cause)}: {words.count(top.gpu_hours, 'GPU-hour')} at stake")
     return Figure(
         f"{top.summary} {top.advice}" if len(found) == 1 else "",
         chart=charts.stakes(timed, several, title) if len(timed) > 1 else None,
@@ -56,14 +58,14 @@ def findings(scope: Scope) -> Figure:
 def waiting(scope: Scope) -> Figure:
     """The recorded waiting, split by what stood in each job's way."""
     workings = replayable(scope, progress)
-    split, pool = tables.waiting(workings), workings.case.pool
+    split, in_pool = tables.waiting(workings), workings.case.in_pool
     if split.is_empty():
-        return Figure(f"Jobs in pool {pool} hardly waited at all.", title="Why jobs waited", data=split)
+        return Figure(f"Jobs{in_pool} hardly waited at all.", title="Why jobs waited", data=split)
     parts = workings.inquiry.waiting.parts
     cause, share, _ = split.row(0)
     unexplained = parts["unexplained"].share if "unexplained" in parts else 0
     title = theme.title(
-        f"{cause}: {words.share(share)} of the waiting in pool {pool}",
+        f"{cause}: {words.share(share)} of the waiting{in_pool}",
         "At each moment, what kept each waiting job from starting. An idle GPU explains only one job's wait.",
     )
     kinds = {cause_name("capacity"): "More GPUs", cause_name("unexplained"): "Not known"}
@@ -83,12 +85,12 @@ def waiting(scope: Scope) -> Figure:
 def trust(scope: Scope) -> Figure:
     """The replay under each policy against the recorded waits, with its grade."""
     workings = replayable(scope, progress)
-    graded, weeks, pool = workings.forecast.trust, tables.weekly_shares(workings), workings.case.pool
+    graded, weeks, in_pool = workings.forecast.trust, tables.weekly_shares(workings), workings.case.in_pool
     best = POLICY_NAMES[graded.fits[0].policy]
     finding = {
-        "red": f"No replay reproduces the record of pool {pool}",
-        "untestable": f"Pool {pool} has too little queueing to test a replay on",
-    }.get(graded.grade, f"The record of pool {pool} is closest to {best}: {graded.grade}")
+        "red": f"No replay reproduces the record{in_pool}",
+        "untestable": f"There is too little queueing{in_pool} to test a replay on",
+    }.get(graded.grade, f"The record{in_pool} is closest to {best}: {graded.grade}")
     title = theme.title(finding, "Jobs on time by week of submission, as recorded and as replayed")
     table = tables.trust(workings)
     return Figure(

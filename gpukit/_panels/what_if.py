@@ -34,13 +34,11 @@ def remedies(scope: Scope) -> Figure:
     assert plan is not None
     verdict = next(p for p in decide(scope).pools if (p.cluster, p.pool) == (case.cluster, case.pool))
     ranked = tables.remedies(workings, verdict)
-    finding = f"No fix short of buying reaches the target in pool {case.pool}"
+    finding = f"No fix short of buying reaches the target{case.in_pool}"
     if case.target_met:
-        finding = f"Pool {case.pool} meets its target as it is"
+        finding = f"The target is met{case.in_pool} with no change"
     elif plan.enough != "no":
-        finding = (
-            f"Pool {case.pool} {'can' if plan.enough == 'yes' else 'may'} reach its target without buying"
-        )
+        finding = f"The target {'can' if plan.enough == 'yes' else 'may'} be met{case.in_pool} without buying"
     title = theme.title(finding, "Jobs expected on time, with the history replayed under each remedy")
     starving = (
         f"No credit is given to a remedy that starves the largest jobs: to {remedy_names(plan.starving)}."
@@ -88,7 +86,7 @@ def _band(sized: Sizing) -> tuple[float, float] | None:
 
 
 def _size_finding(what: Scenario, sized: Sizing, target: float) -> str:
-    goal = f"{words.share(target)} of jobs on time in pool {what.workings.case.pool}"
+    goal = f"{words.share(target)} of jobs on time{what.workings.case.in_pool}"
     band = _band(sized)
     return f"It takes {span(*band)} GPUs to put {goal}" if band else f"No size puts {goal}"
 
@@ -152,8 +150,8 @@ def what_if(
     changed = {"What if": what.curve} if changes != WhatIf() or policy else {}
     data = tables.curves(changed | {_TODAY: _today(scope).curve}, [*_ends(sized), gpus])
     title = theme.title(
-        f"With {words.count(gpus, 'GPU')}, {words.share(share)} of jobs "
-        f"in pool {what.workings.case.pool} would be on time",
+        f"With {words.count(gpus, 'GPU')}, {words.share(share)} of jobs would be on time"
+        + what.workings.case.in_pool,
         "Jobs expected on time, with the history replayed on each size",
     )
     marks = {"Today": what.gpus} | ({"Chosen": gpus} if gpus != what.gpus else {})

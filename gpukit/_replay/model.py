@@ -45,7 +45,7 @@ class Workload(Columns):
     mem_mib: Floats
     owner: Ints  # a user in a pool; indexes the cluster's limits
     pool: Ints
-    origin: Ints  # its row in the record; -1 for a job that a what-if added
+    origin: Ints  # its row in the record, or that of the job it copies
 
     @classmethod
     def of(cls, queued_s: Any, run_s: Any, gpus: Any, **given: Any) -> "Workload":

@@ -45,6 +45,16 @@ def place_anywhere() -> Change:
     return _configure(placement="anywhere")
 
 
+def pack() -> Change:
+    """Small jobs fill nodes one by one, and no job takes the CPUs or memory of GPUs that it does not hold."""
+
+    def change(workload: Workload, cluster: Cluster) -> World:
+        nodes = Nodes.of(cluster.nodes.gpus, pool=cluster.nodes.pool)
+        return workload, replace(cluster, nodes=nodes, placement="packed")
+
+    return change
+
+
 def restore_nodes() -> Change:
     return _configure(outages=Spells.of())
 
@@ -68,7 +78,7 @@ def shorten(share: Floats) -> Change:
     """Take from each recorded job the given share of its run time."""
 
     def change(workload: Workload, cluster: Cluster) -> World:
-        kept = np.where(workload.origin >= 0, 1 - share[workload.origin], 1)
+        kept = 1 - share[workload.origin]
         return replace(workload, run_s=workload.run_s * kept), cluster
 
     return change
@@ -78,7 +88,7 @@ def shrink(gpus: Floats) -> Change:
     """Give each recorded job only these GPUs, and CPUs and memory in proportion."""
 
     def change(workload: Workload, cluster: Cluster) -> World:
-        kept = np.where(workload.origin >= 0, gpus[workload.origin] / workload.gpus, 1)
+        kept = gpus[workload.origin] / workload.gpus
         smaller = {name: getattr(workload, name) * kept for name in ("gpus", "cpus", "mem_mib")}
         return replace(workload, **smaller), cluster
 
@@ -119,7 +129,7 @@ def grow(growth: float) -> Change:
         owner = copies.owner + owners * generation
         days = np.random.default_rng(0).choice([-3, -2, -1, 1, 2, 3], owners * generations)[owner]
         queued_s = _wrapped(copies.queued_s + days * _DAY_S, workload.queued_s)
-        copies = replace(copies, queued_s=queued_s, owner=owner, origin=np.full(len(copies), -1))
+        copies = replace(copies, queued_s=queued_s, owner=owner)
         max_jobs, max_gpus = (
             None if limits is None else np.tile(limits, generations)
             for limits in (cluster.max_jobs, cluster.max_gpus)

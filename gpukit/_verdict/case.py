@@ -69,8 +69,14 @@ class Case:
         return whole_pool(self.scope)
 
     @property
-    def period(self) -> str:
-        return words.period(self.hours.since, self.hours.until, self.site.timezone or self.scope.timezone)
+    def in_pool(self) -> str:
+        """For the end of a title. A site with no pools of its own has no use for the name."""
+        return "" if self.pool == "default" else f" in pool {self.pool}"
+
+    @property
+    def heading(self) -> str:
+        period = words.period(self.hours.since, self.hours.until, self.site.timezone or self.scope.timezone)
+        return period if self.pool == "default" else f"Pool {self.pool}, {period}"
 
     def costliest_waste(self, findings: Iterable[Finding]) -> Finding | None:
         floor = self.site.thresholds.waste_floor_share
@@ -130,7 +136,7 @@ def open_cases(scope: Scope, telemetry: Examination) -> list[Case]:
     union select cluster, pool from _gpu_slices where {scope.narrow(user=None).where("_gpu_slices")}
         and {not scope.selection.user}
     union select cluster, pool from _coverage where {scope.where("_coverage")}
-        and {not (scope.selection.user or scope.selection.host)}
+        and basis = 'pool_samples' and {not (scope.selection.user or scope.selection.host)}
 )
 select cluster, pool, workload from seen left join pools using (cluster, pool)
 where pool is not null order by cluster, pool""")

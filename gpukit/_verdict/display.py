@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpukit import _words as words
 from gpukit._causes import Finding
 from gpukit._verdict.result import Remedy, Verdict
-from gpukit._verdict.wording import capital, cause_name, remedy_names, span
+from gpukit._verdict.wording import capital, cause_name, lower, remedy_names, span
 
 _WIDTH = 100
 _MOST_ITEMS = 6
@@ -50,14 +50,18 @@ def _evidence(verdict: Verdict) -> Iterator[str]:
     yield from verdict.evidence
     if verdict.waiting and verdict.target_met is False:
         parts = sorted(verdict.waiting.items(), key=lambda part: -part[1])
-        shares = (
-            f"{cause_name(cause)[0].lower()}{cause_name(cause)[1:]} {words.share(share)}"
-            for cause, share in parts
-        )
+        shares = (f"{lower(cause_name(cause))} {words.share(share)}" for cause, share in parts)
         yield f"The waiting, by what stood in the way: {', '.join(shares)}."
-    if needed := verdict.gpus_needed:
+    if verdict.pools and (needed := verdict.pools[0].gpus_needed):
         condition = f", if you {remedy_names(needed.assumes)}" if needed.assumes else ""
-        yield f"The target takes {span(needed.low, needed.high)} GPUs in all, with no margin{condition}."
+        yield f"With no margin, the target takes {span(needed.low, needed.high)} GPUs{condition}."
+    if len(verdict.pools) > 1 and verdict.allocated_share is not None:
+        total = verdict.gpus_needed
+        yield (
+            f"All the pools together have {words.count(verdict.gpus, 'GPU')}, "
+            f"{words.share(verdict.allocated_share, 1)} allocated"
+            + (f", and need {span(total.low, total.high)}." if total else ".")
+        )
 
 
 def _remedy(remedy: Remedy, name_pool: bool) -> Item:
@@ -108,7 +112,7 @@ def _not_checked(verdict: Verdict) -> Iterator[Item]:
         checks = [check for check in verdict.not_checked if check.needs == command]
         pools = dict.fromkeys(check.pool for check in checks if check.pool)
         where = f" (in {words.listing(pools, 3)})" if 0 < len(pools) < len(verdict.pools) else ""
-        causes = ", ".join(dict.fromkeys(check.cause for check in checks))
+        causes = capital(", ".join(dict.fromkeys(lower(cause_name(check.cause)) for check in checks)))
         yield Item(f"{causes}{where}. {checks[0].why}".strip(), command=command)
 
 
@@ -117,16 +121,18 @@ def as_text(verdict: Verdict) -> str:
     for title, items in sections(verdict).items():
         lines += ["", title]
         for item in items:
-            lines += textwrap.wrap(item.text, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
-            for detail in item.details:
-                lines += textwrap.wrap(detail, _WIDTH, initial_indent="    ", subsequent_indent="    ")
+            lines += _wrapped(item.text, "  - ")
+            lines += [line for detail in item.details for line in _wrapped(detail, "    ")]
             lines += [f"    $ {item.command}"] * bool(item.command)
     # Names come from logs, and must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() or c == "\u3000" else " " for c in line) for line in lines)
 
 
-def as_html(verdict: Verdict, brief: bool = False) -> str:
-    """The three lines, and unless `brief` the sections."""
+def _wrapped(text: str, lead: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent=lead, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def as_html(verdict: Verdict, *, headline: bool = True, detail: bool = True) -> str:
     answer, reason, action = map(escape, verdict.headline)
     head = (
         f'<div style="border-left:5px solid {_TONES[verdict.enough]};padding:.3em 1em;margin:.4em 0 .9em">'
@@ -135,14 +141,14 @@ def as_html(verdict: Verdict, brief: bool = False) -> str:
         f'<div style="margin:.25em 0"><b>What to do.</b> {action}</div></div>'
     )
     body = "".join(
-        f'<div style="font-weight:650;margin-top:.9em">{title}</div>'
+        f'<div style="font-weight:650;margin-top:.9em;break-after:avoid">{title}</div>'
         f'<ul style="margin:.25em 0;padding-left:1.3em">{"".join(map(_html_item, items))}</ul>'
         for title, items in sections(verdict).items()
-        if not brief
+        if detail
     )
     # The classes keep MathJax away from the dollar signs in commands.
     style = "max-width:56em;line-height:1.45"
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{head}{body}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{head * headline}{body}</div>'
 
 
 def _html_item(item: Item) -> str:

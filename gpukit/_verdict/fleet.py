@@ -115,7 +115,7 @@ def _headline(ranked: Sequence[Verdict]) -> Headline:
         word, _, rest = answer.partition(": ")
         answer = f"{word}: in pool {worst.pool}, {rest}"
     if len(alike) > 1 and worst.cause not in ("none", "unknown"):
-        reason += f" The same goes for {words.listing((pool.pool for pool in alike[1:]), 3)}."
+        reason += f" The same cause is at work in {words.listing((pool.pool for pool in alike[1:]), 3)}."
     if unjudged and worst.enough != "unknown":
         answer += f" Not judged: {words.listing((pool.pool for pool in unjudged), 3)}."
     return Headline(answer, reason, action)

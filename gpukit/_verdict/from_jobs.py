@@ -20,6 +20,7 @@ from gpukit._verdict.study import Study
 from gpukit._verdict.trust import grade_replay
 
 _OVERFULL_SHARE = 0.02  # of the installed GPU-hours, held on top of them
+_LEAST_GAIN = 0.005  # for a remedy to be listed when its cause is no finding
 _COMPARED_GROWTH = 0.1  # the purchase that remedies are ranked beside, where none is needed
 
 
@@ -192,7 +193,7 @@ def _evidence(workings: Workings) -> list[str]:
         lines.append(
             f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs, and gets no credit."
         )
-    if sizing and sizing.with_unserved:
+    if sizing and sizing.with_unserved and sizing.low != sizing.high:
         lines.append("The higher size also serves the jobs that waited past the target and never ran.")
     if sizing and "user_limits" in sizing.assumes:
         kept = [suspect for suspect in sizing.curves[0].suspects if suspect.cause != "user_limits"]
@@ -211,7 +212,7 @@ def _remedies(workings: Workings) -> tuple[Remedy, ...]:
     plan, sizing, study = workings.plan, workings.sizing, workings.inquiry.study
     if plan is None or sizing is None:
         return ()
-    best = sizing.curves[0]
+    best, found = sizing.curves[0], {suspect.cause for suspect in workings.suspects}
     short = sizing.low - best.gpus if sizing.low and sizing.low > best.gpus else _COMPARED_GROWTH * best.gpus
     added = math.ceil(short / study.node_size)
     buying = Curve(workings.forecast, best.policy, best.gpus)
@@ -220,6 +221,7 @@ def _remedies(workings: Workings) -> tuple[Remedy, ...]:
         *(
             Remedy(cause, study.name, wording.remedy_names([cause]), share)
             for cause, share in plan.alone.items()
+            if cause in found or share > workings.forecast.recorded_share + _LEAST_GAIN
         ),
         Remedy("capacity", study.name, action, buying.share_at(buying.size(added))),
     ]

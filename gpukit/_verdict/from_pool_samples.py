@@ -75,7 +75,7 @@ def judge(case: Case, fits: Fits | None) -> Verdict:
     pooled = f"in the {len(fits.apart)} pools taken as one, {words.share(fits.together)}"
     reason = f"{own}; {pooled}." if len(fits.apart) > 1 else f"{own}."
     known = {
-        "evidence": (f"{case.period}: {reason[0].lower()}{reason[1:]}", *wording.record(case)),
+        "evidence": (f"{case.heading}: {wording.lower(reason)}", *wording.record(case)),
         "not_checked": [check for check in NO_JOBS if check.cause not in ("pool_walls", "capacity")],
     }
     waste = case.costliest_waste(case.telemetry.findings)
@@ -86,7 +86,12 @@ def judge(case: Case, fits: Fits | None) -> Verdict:
     walls = [_walls(case, fits, reason)] if fits.idle_gpu_hours[case.pool] else []
     if fits.together >= target:
         answer = "Yes: there are enough GPUs, once the pools share them."
-        headline = Headline(answer, reason, f"{walls[0].advice} Buy nothing.")
+        why = (
+            f"Taken as one, the {len(fits.apart)} pools hold all running and waiting jobs "
+            f"{words.share(fits.together)} of the time; on its own, {case.pool} does "
+            f"{words.share(fits.apart[case.pool])} of the time."
+        )
+        headline = Headline(answer, why, f"{walls[0].advice} Buy nothing.")
         return case.verdict("yes", "pool_walls", headline, _CONFIDENCE, findings=walls, **known)
     action = "Ingest the scheduler's job history before buying: it gives the cause and the size."
     if (case.hours.allocated_share or 0) > case.site.thresholds.full_share:

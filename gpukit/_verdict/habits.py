@@ -20,7 +20,7 @@ _JOBS_TO_COMPARE = 30_000
 _LONGEST_WAIT_S = 30 * 86400
 _FEWEST_CASES = 10
 # An undeclared limit must explain this share of the waiting that had room, and be broken by this few starts.
-_EXPLAINED_SHARE = 0.3
+_EXPLAINED_SHARE = 0.1
 _BROKEN_SHARE = 0.02
 
 

@@ -67,7 +67,7 @@ class History:
         guess = pl.col("run").forward_fill().over("owner").fill_null(pl.median("run"))
         run_s = np.fmin(runs.select(guess).to_series().to_numpy(), self.asked.limit_s)
         rows = ~self.started & (self.asked.pool == pool) & (self.wait_s > after_s) & ~np.isnan(run_s)
-        return replace(self.asked, run_s=run_s, origin=np.full(len(run_s), -1)).take(rows)
+        return replace(self.asked, run_s=run_s).take(rows)
 
     def costliest(self, column: str, hours: Floats, limit: int = 20) -> tuple[str, ...]:
         """The job ids or user names that have the most of `hours`."""

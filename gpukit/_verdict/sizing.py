@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpukit._replay import Policy, what_ifs
-from gpukit._verdict.causes.suspect import Suspect, remedied
+from gpukit._verdict.causes.suspect import CONFIGURATION, Suspect, remedied
 from gpukit._verdict.forecast import Forecast
 from gpukit._verdict.study import Step, Study, Trial
 
@@ -36,13 +36,15 @@ class Curve:
         return trial._replace(policy=self.new_policy or trial.policy)
 
     def share_at(self, gpus: float) -> float:
-        """Where the replay is harsher than the record, GPUs not yet bought get no credit for that."""
+        """Where the replay is harsher than the record, that credit shrinks as more GPUs cure the lateness."""
         forecast, base = self.forecast, Trial(self.policy)
-        share = forecast.share(base, self.trial(gpus))
-        replayed = forecast.study.outcome(self.trial(gpus)).overall.on_time_share
-        if gpus <= self.gpus or share <= replayed:
+        reconfigured = replace(self, steps=tuple(step for step in self.steps if step.name in CONFIGURATION))
+        trials = self.trial(gpus), reconfigured.trial(self.gpus)
+        share, share_now = (forecast.share(base, trial) for trial in trials)
+        late, late_now = (1 - forecast.study.outcome(trial).overall.on_time_share for trial in trials)
+        if late >= late_now:
             return share
-        return min(share, max(replayed, forecast.share(base, self.trial(self.gpus))))
+        return min(share, 1 - late * min((1 - share_now) / late_now, 1))
 
     def shares(self, added: Iterable[int]) -> dict[int, float]:
         added = list(added)
@@ -60,9 +62,7 @@ class Curve:
     @property
     def _plenty(self) -> int:
         study = self.forecast.study
-        workload, _ = what_ifs.chain(step.change for step in self.steps)(
-            study.model.history.workload, study.model.cluster
-        )
+        workload, _ = study.world(Trial(self.policy, self.steps))
         # A node to every part of every job that would run at once.
         nodes = np.maximum(np.ceil(workload.gpus / study.node_size), workload.nodes)
         edges = np.concatenate([workload.queued_s + workload.run_s, workload.queued_s])
@@ -121,7 +121,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Sizing:
-    """`low` is None where no size reaches the target."""
+    """`low` is None where no size reaches the target under the best policy."""
 
     curves: tuple[Curve, ...]  # one for each fitting policy, the best first
     with_unserved: Curve | None  # the most demanding of them, with the jobs that never ran added back
@@ -137,10 +137,10 @@ def size_pool(like: Curve, target: float) -> Sizing:
     """Sweep a curve like this one under each policy that fits the record."""
     curves = tuple(replace(like, policy=policy) for policy in like.forecast.trust.policies)
     first = curves[0].needed(target)
+    if first is None:
+        return Sizing(curves, None, None, None)
     sizes = [first, *(curve.needed(target, near=first) for curve in curves[1:])]
     reached = {size: curve for size, curve in zip(sizes, curves, strict=True) if size is not None}
-    if not reached:
-        return Sizing(curves, None, None, None)
     low, high = min(reached), max(reached)
     if high <= like.gpus or not (unserved := _unserved(like.forecast.study)):
         return Sizing(curves, None, low, high)

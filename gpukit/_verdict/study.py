@@ -74,23 +74,29 @@ class Study:
         return np.flatnonzero(self.model.history.scored(self.pool))
 
     @cached_property
-    def week_of(self) -> Ints:
-        return np.unique(self.model.history.week[self.rows], return_inverse=True)[1]
+    def weeks(self) -> Ints:
+        return np.unique(self.model.history.week[self.rows])
+
+    @cached_property
+    def weekly_jobs(self) -> Ints:
+        return np.bincount(np.searchsorted(self.weeks, self.model.history.week[self.rows]))
 
     @cached_property
     def recorded(self) -> Outcome:
-        return self._score(self.model.history.wait_s, range(len(self.model.history.pools)))
+        history = self.model.history
+        return self._score(history.workload.origin, history.wait_s[history.started])
 
-    def waits(self, trial: Trial) -> Floats:
-        """By row of the record: NaN for a job that was not replayed, infinite for one that never fitted."""
+    def world(self, trial: Trial) -> what_ifs.World:
         changes = [what_ifs.use_policy(trial.policy), *(step.change for step in _in_order(trial).steps)]
         if trial.gpus is not None:
             changes.insert(0, what_ifs.resize(self.pool, trial.gpus))
-        workload, cluster = what_ifs.chain(changes)(self.model.history.workload, self.model.cluster)
-        recorded = workload.origin >= 0
-        wait_s = np.full(len(self.model.history.asked), np.nan)
-        wait_s[workload.origin[recorded]] = simulate(workload, cluster, [self.pool]).wait_s[recorded]
-        return wait_s
+        return what_ifs.chain(changes)(self.model.history.workload, self.model.cluster)
+
+    def replay(self, trial: Trial) -> tuple[Ints, Floats]:
+        """Each replayed job's row in the record, and its wait: infinite if it never fitted."""
+        workload, cluster = self.world(trial)
+        replayed = workload.pool == self.pool
+        return workload.origin[replayed], simulate(workload, cluster, [self.pool]).wait_s[replayed]
 
     def outcome(self, trial: Trial) -> Outcome:
         return self.outcomes([trial])[0]
@@ -111,28 +117,35 @@ class Study:
         return replace(self, progress=progress)
 
     def _run(self, trial: Trial) -> Outcome:
-        history, wait_s = self.model.history, self.waits(trial)
+        history, (rows, wait_s) = self.model.history, self.replay(trial)
         # A job that never fits has waited at least to the end of the record.
-        to_the_end = history.waited_until_s.max() - history.asked.queued_s + self.site.target.wait_s + 1
-        replayed = np.unique(history.asked.pool[~np.isnan(wait_s)])
-        return self._score(np.where(np.isinf(wait_s), to_the_end, wait_s), replayed.tolist())
+        stuck = np.isinf(wait_s)
+        end_s = history.waited_until_s.max() + self.site.target.wait_s + 1
+        wait_s[stuck] = end_s - history.asked.queued_s[rows[stuck]]
+        return self._score(rows, wait_s)
 
-    def _score(self, wait_s: Floats, pools: Iterable[int]) -> Outcome:
-        history, kept = self.model.history, ~np.isnan(wait_s[self.rows])
-        waits, weeks, gpus = wait_s[self.rows[kept]], self.week_of[kept], history.asked.gpus[self.rows[kept]]
-        large = (
-            (gpus >= np.quantile(gpus, 0.95, method="lower")) & (gpus > np.median(gpus))
-            if len(gpus)
-            else kept[:0]
-        )
-        others = {pool: wait_s[history.scored(pool) & ~np.isnan(wait_s)] for pool in pools}
+    def _score(self, rows: Ints, wait_s: Floats) -> Outcome:
+        """Jobs that a what-if added count as the rows that they came from."""
+        history = self.model.history
+        pool = np.where(history.selected[rows], history.asked.pool[rows], -1)
+        by_pool = {other: wait_s[pool == other] for other in range(len(history.pools))}
+        waits, rows = by_pool[self.pool], rows[pool == self.pool]
+        week, gpus = np.searchsorted(self.weeks, history.week[rows]), history.asked.gpus[rows]
+        large = gpus >= self._large_gpus
         return Outcome(
             overall=self._figures(waits),
-            alternate_weeks=tuple(self._figures(waits[weeks % 2 == half]) for half in (0, 1)),
-            weekly_share=np.bincount(weeks, self._on_time(waits)) / np.maximum(np.bincount(weeks), 1),
+            alternate_weeks=tuple(self._figures(waits[week % 2 == half]) for half in (0, 1)),
+            weekly_share=np.bincount(week, self._on_time(waits)) / np.maximum(np.bincount(week), 1),
             large_wait_s=float(waits[large].mean()) if large.any() else 0,
-            by_pool={pool: float(self._on_time(w).mean()) for pool, w in others.items() if len(w)},
+            by_pool={other: float(self._on_time(w).mean()) for other, w in by_pool.items() if len(w)},
         )
+
+    @cached_property
+    def _large_gpus(self) -> float:
+        """From this size up: about the largest twentieth of jobs, and all of them above the median."""
+        gpus = self.model.history.asked.gpus[self.rows]
+        above = gpus[gpus > np.median(gpus)]
+        return max(float(np.quantile(gpus, 0.95, method="lower")), above.min(initial=np.inf))
 
     def _on_time(self, wait_s: Floats) -> Floats:
         return (wait_s <= self.site.target.wait_s).astype(float)

@@ -35,7 +35,7 @@ def weekly_shares(workings: Workings) -> pl.DataFrame:
         capital(POLICY_NAMES[fit.policy]): study.outcome(Trial(fit.policy))
         for fit in workings.forecast.trust.fits
     }
-    weeks, jobs = np.unique(study.model.history.week[study.rows], return_counts=True)
+    weeks, jobs = study.weeks, study.weekly_jobs
     return pl.concat(
         pl.DataFrame({"week": weeks, "policy": name, "on_time_share": outcome.weekly_share, "jobs": jobs})
         for name, outcome in {RECORDED: study.recorded, **replays}.items()

@@ -91,7 +91,7 @@ def _ratio(one: float, other: float, floor: float) -> float:
 
 def _correlation(study: Study, outcome: Outcome) -> float | None:
     """Of the on-time share by week, weighted by jobs. None with too few weeks, or weeks too alike."""
-    jobs = np.bincount(study.week_of)
+    jobs = study.weekly_jobs
     # The stubs at either end of a period are not weeks.
     if (jobs >= np.median(jobs) / 3).sum() < _FEWEST_WEEKS:
         return None
@@ -104,7 +104,7 @@ def _correlation(study: Study, outcome: Outcome) -> float | None:
 
 
 def _held_out(study: Study, outcomes: list[Outcome]) -> Grade | None:
-    if study.week_of.max() + 1 < _WEEKS_TO_HOLD_OUT:
+    if len(study.weeks) < _WEEKS_TO_HOLD_OUT:
         return None
     picking, testing = (
         [

@@ -120,9 +120,10 @@ def _replayable_size(size: float) -> float:
 
 
 def job_waits(study: Study, trial: Trial, speedup: float = 1) -> pl.DataFrame:
-    history, wait_s = study.model.history, study.waits(trial)
-    rows = study.rows[~np.isnan(wait_s[study.rows])]
-    jobs, wait_s = history.asked.take(rows), np.where(np.isinf(wait_s[rows]), np.nan, wait_s[rows])
+    history, (origins, wait_s) = study.model.history, study.replay(trial)
+    # A job comes before its copies.
+    rows, places, _ = np.intersect1d(origins, study.rows, return_indices=True)
+    jobs, wait_s = history.asked.take(rows), np.where(np.isinf(wait_s), np.nan, wait_s)[places]
 
     def moments(seconds: np.ndarray) -> pl.Series:
         return (

@@ -24,7 +24,7 @@ CAUSES = {
     "storage": ("Storage", "end storage stalls"),
     "cpu": ("Host CPUs", "end CPU stalls"),
     "communication": ("Communication", "cut communication stalls"),
-    "straggler": ("A straggler", "drain the straggler"),
+    "straggler": ("Stragglers", "drain the straggler"),
     "low_efficiency": ("Inefficient jobs", "make jobs efficient"),
     "capacity": ("Too few GPUs", "add nodes"),
     "unexplained": ("Unexplained", ""),
@@ -41,6 +41,10 @@ def remedy_names(causes: Iterable[str]) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def lower(name: str) -> str:
+    return name if name[:2].isupper() else name[:1].lower() + name[1:]
 
 
 def span(low: float, high: float) -> str:
@@ -129,7 +133,7 @@ def too_few(case: Case, plan: Plan, needed: GpusNeeded | None, advice: str) -> H
 def purchase(case: Case, sizing: Sizing, node_size: float) -> str:
     """How many, by when, and whether to own them."""
     if sizing.low is None or sizing.high is None:
-        ceiling = max(curve.ceiling for curve in sizing.curves)
+        ceiling = sizing.curves[0].ceiling
         return (
             f"No size reaches the target: the share stops near {words.share(ceiling)}. "
             "Review the target and the scheduler's settings before buying."
@@ -146,7 +150,7 @@ def own_or_rent(case: Case) -> str:
     limits = case.site.thresholds
     if (case.hours.allocated_share or 0) >= limits.own_above_share:
         return f"Demand is steady, so order now: delivery takes {span(*limits.lead_time_months)} months."
-    return "They are needed at peaks, so price renting first."
+    return "Own the base, and price renting the rest for peaks."
 
 
 def record(case: Case) -> list[str]:
@@ -154,19 +158,20 @@ def record(case: Case) -> list[str]:
     waits, lines = case.waits, []
     if waits and waits.jobs:
         lines.append(
-            f"Pool {case.pool}, {case.period}: {words.count(waits.jobs, 'GPU job')} started, "
+            f"{case.heading}: {words.count(waits.jobs, 'GPU job')} started, "
             f"{words.share(waits.on_time_share, 1)} on time ({words.share(waits.on_time_gpu_hour_share)} by "
             f"GPU-hours). The mean wait was {words.duration(waits.mean_wait_s)}, and one job in twenty "
             f"waited {words.duration(waits.p95_wait_s)} or more."
         )
     if waits and (never := waits.pending_jobs + waits.abandoned_jobs):
         lines.append(
-            f"{words.count(never, 'more job')} never ran ({words.number(waits.abandoned_jobs)} cancelled, "
-            f"{words.number(waits.pending_jobs)} still pending); "
-            f"{words.number(waits.censored_late_jobs)} of them had waited past the target."
+            f"{words.count(never, 'more job')} never ran, {words.number(waits.censored_late_jobs)} of them "
+            f"after waiting past the target{f'; {waits.pending_jobs:,} still wait' * bool(waits.pending_jobs)}."
         )
     if case.hours.allocated_share is not None:
-        lines.append(f"Jobs held {words.share(case.hours.allocated_share, 1)} of the available GPU-hours.")
+        lines.append(
+            f"Jobs{case.in_pool} held {words.share(case.hours.allocated_share, 1)} of the available GPU-hours."
+        )
     return lines
 
 
@@ -183,5 +188,5 @@ def confidence(trust: Trust) -> str:
         "green": f"High (green). {match}",
         "amber": f"Moderate (amber), so read sizes as a range. {match}",
         "red": f"Low (red): no policy reproduces the record, so nothing is predicted. {match}",
-        "untestable": "Hardly any job waited, so a replay cannot be tested, and nothing is predicted.",
+        "untestable": "Low. Hardly any job waited, so a replay cannot be tested.",
     }[trust.grade]

@@ -48,7 +48,7 @@ def test_user_limits_whether_declared_or_not(site, declared):
 
 def test_small_jobs_behind_a_large_one(site):
     small = [(2 + n / 4, 9 + n // 8 / 10 - n / 4, 0.1, 1, f"u{n}") for n in range(30)]
-    verdict = site([(0, 0, 10, 4), (1, 9, 1, 8, "bo"), *small], {"a": (8, None)}, days=8).verdict()
+    verdict = site([(0, 0, 10, 4), (1, 9, 1, 8, "bo"), *small], {"a": (8, None)}).verdict()
     assert answer(verdict) == ("yes", "scheduling", "green")
     assert remedy(verdict, "scheduling") == 31 / 32
     assert "first come, first served" in verdict.confidence

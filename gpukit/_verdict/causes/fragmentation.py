@@ -5,7 +5,8 @@ import numpy as np
 from gpukit import _words as words
 from gpukit._replay import what_ifs
 from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
-from gpukit._verdict.study import Step
+from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.study import Step, Trial
 
 _SCATTERED = (
     "Free GPUs are scattered over nodes, so larger jobs find no room.",
@@ -51,8 +52,21 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         advice=advice,
         by_job=surplus + (part.hours * history.asked.gpus if part else 0),
     )
-    remedy = what_ifs.chain([what_ifs.shrink(needed), what_ifs.place_anywhere()])
-    return Suspect(finding, Step("fragmentation", remedy), direct=(summary, advice) != _SCATTERED)
+    direct = (summary, advice) != _SCATTERED
+    ways = {"anywhere": what_ifs.place_anywhere()} | ({"packed": what_ifs.pack()} if direct else {})
+    steps = [
+        Step(f"fragmentation {name}", what_ifs.chain([what_ifs.shrink(needed), way]))
+        for name, way in ways.items()
+    ]
+    return Suspect(finding, _best(inquiry.forecast, steps), direct=direct)
+
+
+def _best(forecast: Forecast, steps: list[Step]) -> Step:
+    """With no nodes to tell apart, a reservation holds back every free GPU, so packing may do better."""
+    if not forecast.trust.policies:
+        return steps[0]
+    base = Trial(forecast.trust.policies[0])
+    return max(steps, key=lambda step: forecast.fair_share(base, base.plus(step)))
 
 
 def _kind(inquiry: Inquiry, whole_nodes: bool) -> tuple[str, str]:
