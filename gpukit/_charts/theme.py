@@ -119,10 +119,10 @@ def time_tip(field: str, label: str = "Time", *, clock: bool = True) -> alt.Tool
     )
 
 
-def colors(field: str, palette: Mapping[str, str], **options: Any) -> alt.Color:
+def colors(field: str, palette: Mapping[str, str], title: str | None = None, **options: Any) -> alt.Color:
     """A colour for each named value of `field`, with the legend in that order."""
     scale = alt.Scale(domain=list(palette), range=list(palette.values()))
-    return alt.Color(field, type="nominal", scale=scale, **{"title": None, **options})
+    return alt.Color(field, type="nominal", scale=scale, title=title, **options)
 
 
 def threshold(value: float, label: str, color: str = INK) -> alt.LayerChart:

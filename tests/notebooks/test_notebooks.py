@@ -45,7 +45,7 @@ def test_it_runs(path, kernel):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert [each for each in outputs if each.output_type == "error" or each.get("name") == "stderr"] == []
     saved = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    if is_sample:
+    if is_sample and path.stem != "10_live":  # which shows this machine, not the database
         assert "data:image/png" in saved
         assert "shape: (0," not in saved
     else:

@@ -83,7 +83,8 @@ def test_a_users_notebook_follows_the_filters_and_names_stay_text(hostile, tmp_p
     notebook = write_notebook(
         tmp_path / "mine.ipynb",
         "# Who waits & why",
-        "import altair as alt, gpukit\nfleet = gpukit.connect()\njobs = fleet.sql('select name, gpus from jobs')",
+        "import altair as alt, gpukit\nfleet = gpukit.connect()",
+        "jobs = fleet.sql('select name, gpus from jobs')",
         "print(len(jobs), 'jobs:', *jobs['name']); jobs",
         "alt.Chart(jobs).mark_bar().encode(x='gpus', y='name', tooltip='name')",
         "fleet.explore().panel('wait_groups', by='user')",
