@@ -1,5 +1,7 @@
 """Charts of money and of demand ahead."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
@@ -88,15 +90,19 @@ def amounts(frame: pl.DataFrame, axis: str, finding: str, subtitle: str) -> them
 def budget(lines: pl.DataFrame, finding: str) -> theme.Chart:
     base, height = rows(lines, "item")
     base = base.encode(tooltip=["item:N", _money("amount", "Amount"), alt.Tooltip("share:Q", format=".0%")])
-    scale = {"title": "Share of the budget", "axis": alt.Axis(format="%"), "scale": alt.Scale(domain=[0, 1])}
+    scale: dict[str, Any] = {
+        "title": "Share of the budget",
+        "axis": alt.Axis(format="%"),
+        "scale": alt.Scale(domain=[0, 1]),
+    }
     usual = base.mark_bar(size=22, color=theme.GREEN, opacity=0.25).encode(
-        alt.X("usual_low_share:Q", **scale),  # type: ignore[arg-type]
+        alt.X("usual_low_share:Q", **scale),
         alt.X2("usual_high_share:Q"),
     )
     palette = {"below": theme.ORANGE, "within": theme.BLUE, "above": theme.RED}
     yours = base.mark_circle(size=130, opacity=1).encode(
         alt.X("share:Q", **scale), theme.colors("standing", palette)
-    )  # type: ignore[arg-type]
+    )
     return titled(usual + yours, height, finding, "Shaded: the usual share")
 
 

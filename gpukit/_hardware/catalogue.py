@@ -127,7 +127,15 @@ class Catalogue:
 
 def catalogue(site: CatalogueEntries | None = None) -> Catalogue:
     """The built-in catalogue, with the site's entries laid over it figure by figure."""
-    site = site or CatalogueEntries()
+    return _extended(site) if site and site != CatalogueEntries() else _plain()
+
+
+@cache
+def _plain() -> Catalogue:
+    return _extended(CatalogueEntries())
+
+
+def _extended(site: CatalogueEntries) -> Catalogue:
     figures = {key: msgspec.to_builtins(entry) for key, entry in _built_in().gpus.items()}
     for key, entry in site.gpus.items():
         figures[key] = _overlaid(figures.get(key, {}), msgspec.to_builtins(entry))

@@ -122,7 +122,7 @@ def _scores(errors: dict[str, list[Series]], history: Series) -> pl.DataFrame:
         for step, trials in enumerate(by_step, start=1)
     ]
     schema = {"method": pl.String, "weeks_ahead": pl.Int64, "trials": pl.Int64, "error_share": pl.Float64}
-    return pl.DataFrame(rows, schema=schema, orient="row")  # type: ignore[arg-type]
+    return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def _choice_words(best: str, errors: dict[str, list[Series]]) -> str:

@@ -109,7 +109,7 @@ def _hours_by_layer(hourly: NDArray[np.float64], layers: int) -> NDArray[np.floa
     whole = hourly.astype(int)
     ending_at = np.bincount(whole, minlength=layers + 1)
     partly = np.bincount(whole, weights=hourly - whole, minlength=layers + 1)
-    return (len(hourly) - np.cumsum(ending_at) + partly)[:layers]
+    return (len(hourly) - np.cumsum(ending_at, dtype=np.float64) + partly)[:layers]
 
 
 def _mix_words(own: int, committed: float, rented: float) -> str:

@@ -84,7 +84,10 @@ def upgrade(scope: Scope, old: str | None, new: str, **work: Any) -> Figure:
                 "Before you buy",
             ),
         ],
-        notes=answer.assumptions,
+        notes=[
+            *["A calculator: it compares the cards chosen, not your logs."] * bool(old),
+            *answer.assumptions,
+        ],
     )
 
 

@@ -14,9 +14,10 @@ from gpukit._errors import MissingDataError
 from gpukit._hardware.answer import Answer, check_non_negative
 from gpukit._hardware.forecast import FIRST_WEEKS, QUARTER_WEEKS, Forecast, forecast
 from gpukit._planning.mix import wanted
-from gpukit._planning.pool import Pool, planned_pool
+from gpukit._planning.pool import Pool, gpu_pools, planned_pool
 from gpukit._planning.upgrade import replay_notes, replayed
 from gpukit._scope import Scope
+from gpukit._verdict import Verdict
 from gpukit._verdict.study import Progress
 
 GROWTHS = (0.0, 0.1, 0.2, 0.5)
@@ -77,16 +78,17 @@ def next_quarter(
     margin = limits.margin_share if margin is None else margin
     months = max(limits.lead_time_months) if lead_time_months is None else lead_time_months
     check_non_negative(margin=margin, lead_time_months=months)
-    history, sql = _whole_weeks(pool)
+    verdict = pool.verdict(scope, progress)
+    shared, whose = _sharing(scope, pool, verdict)
+    history, sql = _whole_weeks(shared)
     predicted = forecast(weekly_demand=history["gpus"].to_list())
-    held, supply = allocation(pool.scope), headroom(pool.scope)
+    held, supply = allocation(shared), headroom(shared)
     limit = (held.gpus or 0) * supply.availability_share / (1 + margin)
     calendar = _Calendar(
         held.until.astimezone(ZoneInfo(scope.timezone)).date(), timedelta(round(months * _DAYS_PER_MONTH))
     )
     level = float(history["gpus"].tail(FIRST_WEEKS).sum()) / FIRST_WEEKS
     # A pool that already misses its target for want of GPUs has no headroom, whatever its mean says.
-    verdict = pool.verdict(scope, progress)
     short = verdict is not None and verdict.enough == "no"
 
     def crossing(column: str) -> tuple[date | None, date | None]:
@@ -107,6 +109,8 @@ def next_quarter(
         ),
     ]
     runs_out, order_by = crossing("demand")
+    when = _when(calendar, (runs_out, order_by), crossing("high"))
+    when = f"In {whose}, {when[0].lower()}{when[1:]}" if pool.notes else when
     ahead = predicted.ahead.with_columns(week=history["week"][-1] + pl.duration(weeks="weeks_ahead"))
     availability = (
         f"{words.share(supply.availability_share)} ({'measured' if supply.measured else 'assumed'})"
@@ -118,16 +122,16 @@ def next_quarter(
         limit_gpus=limit,
         runs_out=runs_out,
         order_by=order_by,
-        scenarios=pl.DataFrame(rows, schema=_SCENARIO, orient="row"),  # type: ignore[arg-type]
+        scenarios=pl.DataFrame(rows, schema=_SCENARIO, orient="row"),
         sql=sql,
-        summary=f"{_when(calendar, crossing('demand'), crossing('high'))} {predicted.summary}",
+        summary=f"{when} {predicted.summary}",
         warnings=(
             *_hidden_demand(pool, held.allocated_share),
             *[_ENOUGH_TODAY] * bool(runs_out and verdict and verdict.enough == "yes"),
             *predicted.warnings,
         ),
         assumptions=(
-            *pool.notes,
+            *pool.notes * (shared is pool.scope),
             f"Demand is the mean GPUs that jobs wanted, over all {history.height} whole weeks to "
             "the period's end.",
             f"Headroom runs out at a mean of {words.number(limit)}: {words.count(held.gpus, 'GPU')} at an "
@@ -143,11 +147,19 @@ def next_quarter(
     )
 
 
-def _whole_weeks(pool: Pool) -> tuple[pl.DataFrame, str]:
+def _sharing(scope: Scope, pool: Pool, verdict: Verdict | None) -> tuple[Scope, str]:
+    """The GPUs to forecast for, and their name: pools that the verdict would merge count as one."""
+    alike = [p.name for p in gpu_pools(scope) if (p.cluster, p.card.name) == (pool.cluster, pool.card.name)]
+    if verdict and verdict.cause == "pool_walls" and len(alike) > 1:
+        return pool.scope.narrow(pool=alike), f"the {len(alike)} pools taken as one"
+    return pool.scope, f"pool {pool.name}"
+
+
+def _whole_weeks(scope: Scope) -> tuple[pl.DataFrame, str]:
     """The last unbroken run of them, from before the selected period too: a forecast needs all there is."""
-    curve, sql = wanted(pool.scope.narrow(since=None), "week")
+    curve, sql = wanted(scope.narrow(since=None), "week")
     weeks = curve.filter(pl.col("hours") >= _WHOLE_WEEK_H).select(
-        "gpus", week=pl.col("ts").dt.convert_time_zone(pool.scope.timezone).dt.date()
+        "gpus", week=pl.col("ts").dt.convert_time_zone(scope.timezone).dt.date()
     )
     spell = (pl.col("week").diff() > timedelta(weeks=1)).fill_null(False).cum_sum()
     return weeks.filter(spell == spell.max()).select("week", "gpus"), sql

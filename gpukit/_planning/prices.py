@@ -146,9 +146,13 @@ class PriceList:
 
     def _needed(self, card: Card, key: str) -> float:
         if (price := getattr(self.of(card), key)) is None:
-            table = f'[prices.gpus."{card.name}"]' if card.gpu or not card.on_hand else "[prices]"
+            whose, table = (
+                (f"the {card.name}", f'[prices.gpus."{card.name}"]')
+                if card.gpu
+                else ("these GPUs", "[prices]")
+            )
             raise MissingPriceError(
-                f"The {card.name} has no `{key}` price. Give it under {table} in gpukit.toml."
+                f"There is no `{key}` price for {whose}. Give it under {table} in gpukit.toml."
             )
         return float(price)
 

@@ -58,7 +58,7 @@ def rack_curve(nodes: dict[str, tuple[float, float]], rack_kw: float) -> pl.Data
         counts = range(0, most + 1, most // _POINTS + 1)
         rows += [(name, n * kw, n * performance) for n in counts] + [(name, 2 * rack_kw, most * performance)]
     schema = {"node": pl.String, "rack_kw": pl.Float64, "throughput": pl.Float64}
-    return pl.DataFrame(rows, schema=schema, orient="row")  # type: ignore[arg-type]
+    return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def hour_costs(per_gpu_hour: float, **kept_shares: float) -> pl.DataFrame:

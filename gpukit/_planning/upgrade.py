@@ -68,7 +68,7 @@ def upgrade(scope: Scope, new: str, progress: Progress | None = None, **work: An
     return Upgrade(
         comparison=comparison,
         bottleneck=kind,
-        replays=pl.DataFrame(rows, schema=schema, orient="row"),  # type: ignore[arg-type]
+        replays=pl.DataFrame(rows, schema=schema, orient="row"),
         summary=f"{comparison.summary} {outcome}",
         assumptions=tuple(notes),
     )
@@ -97,5 +97,7 @@ def remedies_assumed(replay: Scenario) -> str:
 
 def replay_notes(replay: Scenario) -> list[str]:
     fixed = remedies_assumed(replay)
-    notes = [f"Shares and sizes come from replaying {replay.workings.case.period}."]
+    case = replay.workings.case
+    period = words.period(case.hours.since, case.hours.until, case.scope.timezone)
+    notes = [f"Shares and sizes come from replaying {period}."]
     return notes + [f"Every replay assumes that this is put right first: {fixed}."] * bool(fixed)

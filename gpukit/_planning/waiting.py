@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from gpukit._analysis.window import Window
-from gpukit._replay import simulate, what_ifs
+from gpukit._replay import simulate
 from gpukit._replay.model import Floats
 from gpukit._verdict.sizing import Curve
 
@@ -24,14 +24,8 @@ def person_hours(jobs: pl.DataFrame) -> float | None:
 
 def overflow(curve: Curve, gpus: float, period: Window) -> Floats:
     """The GPUs to hire in each hour of `period`, for the pool to work as one of `gpus` does in the replay."""
-    study, trial = curve.forecast.study, curve.trial(gpus)
-    steps = sorted(set(trial.steps), key=lambda step: step.name)
-    changes = [
-        what_ifs.resize(study.pool, gpus),
-        what_ifs.use_policy(trial.policy),
-        *(s.change for s in steps),
-    ]
-    workload, cluster = what_ifs.chain(changes)(study.model.history.workload, study.model.cluster)
+    study = curve.forecast.study
+    workload, cluster = study.world(curve.trial(gpus))
     start_s = simulate(workload, cluster, [study.pool]).start_s
     ran = np.isfinite(start_s)
     peaks = hourly_peaks(start_s[ran], start_s[ran] + workload.run_s[ran], workload.gpus[ran], period)

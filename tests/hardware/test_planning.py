@@ -74,7 +74,7 @@ def test_the_choice_matches_a_worked_example(crowded):
 def test_a_cheap_rental_wins_and_a_missing_price_is_named(crowded):
     chosen = crowded.plan(**PRICES | {"rental_per_hour": 1}).choice()
     assert chosen.best == "rent"
-    assert "h100-sxm has no `purchase` price" in chosen.warnings[0]
+    assert "no `purchase` price for the h100-sxm" in chosen.warnings[0]
 
 
 def test_examples_are_marked_and_never_stand_in_for_another_currency(crowded):
