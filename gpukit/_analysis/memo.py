@@ -20,7 +20,7 @@ def remembered(question: Callable[[Scope], Answer]) -> Callable[[Scope], Answer]
 
     @wraps(question)
     def ask(scope: Scope) -> Answer:
-        # Reading comes first: it keeps writers out, and a thread that holds the lock then never waits for one.
+        # Reading comes first: it keeps writers out, so the lock's holder never waits for one.
         with scope.database.reading(), lock:
             path = scope.database.path
             files = [file.stat() for file in (path, path.with_name(f"{path.name}.wal")) if file.exists()]

@@ -66,10 +66,11 @@ class Timeline:
 
 
 def sampled_hosts(scope: Scope) -> list[str]:
-    """The selected hosts that have timed GPU samples, those whose allocated GPUs were least used first."""
+    """The selected hosts that have timed GPU samples, by allocated time unused; inference hosts last."""
     return scope.frame(f"""select min(host) as host from ({rollup_sql(scope, "_gpu_slices")})
 where hour is not null group by short_name
-order by sum(sampled_s * (100 - busy_pct)) filter (attribution is not null) desc nulls last, 1""")[
+order by bool_or((cluster, pool) in (select cluster, pool from pools where workload = 'inference')),
+    sum(sampled_s * (100 - busy_pct)) filter (attribution is not null) desc nulls last, 1""")[
         "host"
     ].to_list()
 
@@ -81,7 +82,8 @@ def host_timeline(scope: Scope) -> Timeline:
     if hosts.is_empty():
         if scope.frame(f"select exists ({slices})").item():
             raise MissingDataError(
-                "These GPU samples have no clock. Ingest them with --start and --interval, or record the time.",
+                "These GPU samples have no clock. Ingest them with --start and --interval, or record the "
+                "time.",
                 _recipes.GPU_SAMPLES,
             )
         raise no_samples(scope)
@@ -97,7 +99,8 @@ def find_job(scope: Scope, job_id: str, attempt: int | None = None) -> Result:
     if clusters:
         wanted += f" and cluster in ({', '.join(map(literal, clusters))})"
     result = scope.query(f"""select * from (from job_usage where {wanted})
-left join (select cluster, job_id, attempt, list(host order by host) as hosts from job_hosts where {wanted} group by all)
+left join (select cluster, job_id, attempt, list(host order by host) as hosts from job_hosts where {wanted}
+    group by all)
     using (cluster, job_id, attempt)
 order by started_at desc limit 1""")
     if result.data.height:
@@ -117,8 +120,10 @@ def job_timeline(scope: Scope, job: dict[str, Any]) -> Timeline:
         raise MissingDataError("None of this job's hosts has samples.", _recipes.GPU_SAMPLES)
     since, until = job["started_at"], job["held_until"]
     slices = f"""from _gpu_slices
-        where started_at >= {literal(since)} and started_at < {literal(until)} and (({key}) or attribution = 'ambiguous'
-            and (cluster, short_name, started_at) in (select cluster, short_name, started_at from _sharers where {key}))"""
+        where started_at >= {literal(since)} and started_at < {literal(until)}
+            and (({key}) or attribution = 'ambiguous'
+            and (cluster, short_name, started_at) in (select cluster, short_name, started_at from _sharers
+                where {key}))"""
     return _timeline(scope, hosts, since, until, slices)
 
 
@@ -136,7 +141,8 @@ def _timeline(scope: Scope, hosts: pl.DataFrame, since: datetime, until: datetim
 spelled as (select cluster, host, short_name from hosts semi join chosen using (cluster, short_name)),
 devices as ({slices}),
 points as ({" union all ".join(parts)})
-select ts, track, series, sum(total) / sum(weight) as value, min(total / weight) as low, max(total / weight) as high
+select ts, track, series, sum(total) / sum(weight) as value, min(total / weight) as low,
+    max(total / weight) as high
 from points where weight > 0 and total is not null group by all order by track, series, ts"""
     data = scope.frame(sql)
     if data.is_empty():
@@ -150,14 +156,16 @@ def _raw_rows(kind: kinds.Series, period: str) -> str:
     if kind is not kinds.GPUS:
         return f"select *, short_name as part from ({rows})"
     return f"""select s.*, (s.short_name, s.gpu) as part from ({rows}) s semi join devices d
-        on (s.cluster, s.short_name, s.gpu) = (d.cluster, d.short_name, d.gpu) and ts >= started_at and ts < ended_at"""
+        on (s.cluster, s.short_name, s.gpu) = (d.cluster, d.short_name, d.gpu) and ts >= started_at
+            and ts < ended_at"""
 
 
 def _rolled_rows(kind: kinds.Series, period: str) -> str:
     columns = "*, started_at as ts, sampled_s as weight"
     if kind is kinds.GPUS:
         return f"select {columns}, (short_name, gpu) as part from devices where {period}"
-    return f"select {columns}, short_name as part from {kind.target} semi join chosen using (cluster, short_name) where {period}"
+    return f"""select {columns}, short_name as part from {kind.target}
+        semi join chosen using (cluster, short_name) where {period}"""
 
 
 def _binned(rows: str, lines: tuple[tuple[str, str, str], ...], step_s: int) -> str:
@@ -169,4 +177,6 @@ def _binned(rows: str, lines: tuple[tuple[str, str, str], ...], step_s: int) -> 
     )
     origin = "epoch(timestamptz '2024-01-01')"
     start = f"to_timestamp(floor((epoch_us(ts) / 1e6 - {origin}) / {step_s}) * {step_s} + {origin})"
-    return f"\nselect start as ts, unnest(sums, recursive := true) from (select {start} as start, [{sums}] as sums from ({rows}) group by start, part)"
+    return f"""
+select start as ts, unnest(sums, recursive := true)
+from (select {start} as start, [{sums}] as sums from ({rows}) group by start, part)"""

@@ -14,7 +14,8 @@ def job_usage(scope: Scope) -> Result:
     limits = scope.site.thresholds
     result = scope.query(f"""with judged as (
     select *, epoch(held_until) - epoch(started_at) >= {limits.short_job_minutes * 60}
-            and (cluster, pool) not in (select cluster, pool from pools where workload = 'inference') as judged
+            and (cluster, pool) not in (select cluster, pool from pools
+                where workload = 'inference') as judged
     from job_usage where busy_share is not null and {scope.where("job_usage")}
 )
 select cluster, pool, job_id, attempt, user_name, name, gpus, started_at, allocated_gpu_hours, busy_share,

@@ -21,8 +21,8 @@ _NO_RECORD = """select null::varchar as cluster, null::varchar as pool, null::ti
 class Waterfall:
     """`steps` has a row for each of STEPS.
 
-    - `gpu_hours` is null where the step is unknown. For busy and effective it scales each pool's sampled time up
-      to all its allocated time; `measured_gpu_hours` is the part that samples show.
+    - `gpu_hours` is null where the step is unknown. For busy and effective it scales each pool's sampled
+      time up to all its allocated time; `measured_gpu_hours` is the part that samples show.
     - `unknown_gpu_hours` is the most that pools with no data for the step could add to it.
     - `kept_share` is its share of the nearest known step above, over the pools that have both.
     """
@@ -51,7 +51,8 @@ def pool_steps(scope: Scope) -> Result:
         recorded, missing = _NO_RECORD, error
     result = scope.query(f"""with recorded as (select {_RECORDED} from ({recorded})),
 slices as (
-    select s.*, sampled_s * gpu_share / 3600 as hours, coalesce(sm_active_pct, tensor_active_pct) as active_pct
+    select s.*, sampled_s * gpu_share / 3600 as hours, coalesce(sm_active_pct,
+        tensor_active_pct) as active_pct
     from ({rollup_sql(scope, "_gpu_slices")}) s left join recorded r using (cluster, pool)
     where busy_pct is not null and sampled_s > 0 and coalesce(ended_at > since and started_at < until, true)
 ),

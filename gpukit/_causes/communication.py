@@ -34,7 +34,7 @@ def find(work: Work) -> pl.DataFrame:
     rows = work.rows.clear() if work.is_inference else work.rows
     rows = rows.filter(stalls.long_enough(work), (pl.col("busy_pct") >= IDLE_PCT).fill_null(True))
     # Waiting shows as less work done while busy, as less busy time, or both.
-    rows = rows.with_columns(value=pl.col("intensity").fill_null(1) * stalls.BUSY / limits.healthy_busy_pct)
+    rows = rows.with_columns(value=pl.col("intensity").fill_null(1) * stalls.steady / limits.healthy_busy_pct)
     full = stalls.link_is_full(work) & _spread.fill_null(pl.col("attribution").is_null())
     rows = rows.with_columns(
         full=stalls.lasting(rows, full, hours=0.75), weak=_weaker_than_single(work, rows)
@@ -44,7 +44,7 @@ def find(work: Work) -> pl.DataFrame:
     )
     suspect = pl.col("full") | pl.col("weak")
     rows = stalls.with_baseline(
-        rows, ~suspect & (stalls.BUSY >= limits.training_band_pct[0]), norm=1, by="basis"
+        rows, ~suspect & (stalls.steady >= limits.training_band_pct[0]), norm=1, by="basis"
     )
     logged = pl.col("comm_share") > limits.communication_share
     # With nothing to show the work done, a full link is taken to cost the least that counts as a problem.
@@ -63,8 +63,8 @@ def find(work: Work) -> pl.DataFrame:
 
 
 def _weaker_than_single(work: Work, rows: pl.DataFrame) -> pl.Series:
-    """Busy multi-node rows that do less than single-node ones, if that is not just how the pool's jobs vary."""
-    busy = (stalls.BUSY >= work.limits.training_band_pct[0]) & pl.col("intensity").is_not_null()
+    """Busy multi-node rows that do less than single-node ones, beyond how the pool's jobs vary."""
+    busy = (stalls.steady >= work.limits.training_band_pct[0]) & pl.col("intensity").is_not_null()
     single = busy & ~_spread.fill_null(False)
     usual = pl.col("intensity").filter(single).quantile(0.6).over("gpu_model", "basis")
     rows = rows.with_columns(weak=busy & (pl.col("intensity") < _WEAKER * usual))
@@ -79,9 +79,12 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     evidence = []
     if bases := ranked(rows.filter("weak"), "basis"):
         weak = rows.filter("weak", basis=bases[0])
-        single = work.rows.filter(~_spread.fill_null(False), stalls.BUSY >= work.limits.training_band_pct[0])
+        single = work.rows.filter(
+            ~_spread.fill_null(False), stalls.steady >= work.limits.training_band_pct[0]
+        )
         evidence.append(
-            f"Multi-node jobs were {words.percent(measure(weak, 'busy_pct'))} busy with {effort(weak, bases[0])}; "
+            f"Multi-node jobs were {words.percent(measure(weak, 'busy_pct'))} busy with "
+            f"{effort(weak, bases[0])}; "
             f"single-node jobs had {effort(single, bases[0])}."
         )
     if rows["full"].any():
@@ -97,7 +100,8 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     return Story(
         "Multi-node jobs waited for the network",
         evidence + _across_racks(work),
-        "Place each job's nodes under one switch, overlap communication with compute, and try a parallel split "
+        "Place each job's nodes under one switch, overlap communication with compute, and try a parallel "
+        "split "
         "that keeps more traffic inside a node. Check that the jobs really use the fast fabric.",
     )
 

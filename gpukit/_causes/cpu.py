@@ -12,10 +12,11 @@ from gpukit._causes.work import Work, measure
 ESTIMATED = True
 
 _ADVICE = {
-    "all": "Make the data loaders on {hosts} cheaper: decode once or on the GPU, use pinned memory and prefetch, and "
-    "bind workers to the GPU's NUMA node. Rule out locks and memory bandwidth before buying cores.",
-    "core": "One thread is the limit on {hosts}: add loader workers, use pinned memory and prefetch, and look for "
-    "a lock. More cores would not help.",
+    "all": "Make the data loaders on {hosts} cheaper: decode once or on the GPU, use pinned memory and "
+    "prefetch, and bind workers to the GPU's NUMA node. Rule out locks and memory bandwidth before buying "
+    "cores.",
+    "core": "One thread is the limit on {hosts}: add loader workers, use pinned memory and prefetch, and "
+    "look for a lock. More cores would not help.",
     "steal": "The hypervisor withholds CPU time from {hosts}: give them dedicated cores, pinned to the GPUs' "
     "NUMA nodes.",
 }

@@ -29,17 +29,17 @@ def find(work: Work) -> pl.DataFrame:
     # Memory fills during start-up, so a job's first slice is judged by the next.
     settled = pl.when(pl.col("judged_s") > 0).then("mem_used_pct").backward_fill().over("episode")
     rows = rows.with_columns(
-        value=stalls.BUSY, full=pl.coalesce(settled, "mem_used_pct") > limits.mem_full_pct
+        value=stalls.steady, full=pl.coalesce(settled, "mem_used_pct") > limits.mem_full_pct
     )
     full = pl.col("full")
     low, high = limits.memory_bound_pct
     # A sawtooth is a wait for data, unless the host's logs rule that out.
-    middling = stalls.BUSY.is_between(low, high) & ~(is_sawtooth(work) & pl.col("iowait_pct").is_null())
+    middling = stalls.steady.is_between(low, high) & ~(is_sawtooth(work) & pl.col("iowait_pct").is_null())
     rows = rows.with_columns(bound=stalls.lasting(rows, full & middling, limits.idle_hours))
     # Frameworks reserve memory, so it must be the full cards in particular that are held back.
-    working = rows.filter(stalls.BUSY >= low)
+    working = rows.filter(stalls.steady >= low)
     told = stalls.commoner(working, middling, full) or _nearly_all_full_and_bound(rows)
-    rows = stalls.with_baseline(rows, stalls.BUSY > high, limits.healthy_busy_pct)
+    rows = stalls.with_baseline(rows, stalls.steady > high, limits.healthy_busy_pct)
     bound = stalls.with_shortfall(rows.filter(pl.col("bound") & told))
     # The band is wide enough for an hour's noise. A whole episode has less, and must lie well inside it.
     inside = mean("value", "judged_s").over("episode") <= high - 4
@@ -63,6 +63,7 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     return Story(
         "Jobs were held back by full GPU memory",
         [f"Memory stayed at {words.percent(measure(rows, 'mem_used_pct'))}.", against_baseline(rows), others],
-        "Use mixed precision, compile the model, shard the optimizer state and tune the batch size. If you buy, "
+        "Use mixed precision, compile the model, shard the optimizer state and tune the batch size. If you "
+        "buy, "
         "choose more memory or more cards before faster ones.",
     )

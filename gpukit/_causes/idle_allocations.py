@@ -36,7 +36,8 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     evidence = [f"The longest stretch lasted {words.duration(measure(rows, pl.max('stretch_s')))}."]
     if holding := measure(rows.with_columns(holds=pl.col("mem_used_mib") > 1024), "holds"):
         evidence.append(
-            f"For {words.share(holding)} of the idle time a process kept memory on the GPU, as an open notebook "
+            f"For {words.share(holding)} of the idle time a process kept memory on the GPU, as an open "
+            "notebook "
             "or a hung job does."
         )
     owners = ranked(rows, "user_name")

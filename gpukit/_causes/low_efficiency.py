@@ -27,10 +27,10 @@ def find(work: Work) -> pl.DataFrame:
     rows = work.rows.clear() if work.is_inference else work.rows
     rows = rows.filter(
         stalls.long_enough(work),
-        (stalls.BUSY >= limits.full_busy_pct).fill_null(pl.col("busy_pct").is_null()),
+        (stalls.steady >= limits.full_busy_pct).fill_null(pl.col("busy_pct").is_null()),
     )
     # Thresholds are for a card that is always busy, so a start-up pause must not lower its level.
-    scale = stalls.BUSY / pl.col("busy_pct")
+    scale = stalls.steady / pl.col("busy_pct")
     weak = pl.coalesce(
         pl.col("sm_active_pct") * scale < limits.low_sm_pct,
         (pl.col("power_share") * scale < limits.low_power_share)

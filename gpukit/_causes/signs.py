@@ -48,8 +48,10 @@ def _sawtooth(work: Work) -> Iterator[Sign]:
         work.cluster,
         work.pool,
         f"Utilization is a sawtooth for {words.count(hours, 'GPU-hour')}: it swings by "
-        f"{measure(rows, 'swing_pct'):.0f} points between samples, around {words.percent(measure(rows, 'busy_pct'))}.",
-        "The GPUs wait for each batch. If local disks and CPUs look calm, suspect a network file system, which "
+        f"{measure(rows, 'swing_pct'):.0f} points between samples, around "
+        f"{words.percent(measure(rows, 'busy_pct'))}.",
+        "The GPUs wait for each batch. If local disks and CPUs look calm, suspect a network file system, "
+        "which "
         "iostat does not see.",
         measure(rows, (pl.col("gpu_hours") * (1 - pl.col("busy_pct") / 100)).sum()),
         ranked(rows, "job_id", by="gpu_hours") or ranked(rows, "host", by="gpu_hours"),
@@ -78,17 +80,21 @@ def _throttling(work: Work) -> Iterator[Sign]:
 def _vanished(scope: Scope) -> Iterator[Sign]:
     """Cards that the driver reported lost, or that left the log while their host went on reporting others."""
     gone = scope.frame(f"""with hours as (
-    select cluster, pool, short_name, min(host) as host, gpu, hour, sum(sampled_s) as seconds, sum(samples) as samples
+    select cluster, pool, short_name, min(host) as host, gpu, hour, sum(sampled_s) as seconds,
+        sum(samples) as samples
     from ({rollup_sql(scope.narrow(user=None), "_gpu_slices")}) where hour is not null and gpu not like '%/%'
     group by cluster, pool, short_name, gpu, hour
 ), host_hours as (
-    select cluster, short_name, hour, max(seconds) as expected, arg_max(seconds / samples, seconds) as interval_s
+    select cluster, short_name, hour, max(seconds) as expected, arg_max(seconds / samples,
+        seconds) as interval_s
     from hours group by all
 ), cards as (
     select cluster, pool, short_name, min(host) as host, gpu, min(hour) as first_hour from hours group by all
 ), absent as (
-    select c.cluster, c.pool, c.host, c.gpu, min(e.hour) as since, sum(expected - coalesce(seconds, 0)) / 3600 as gpu_hours
-    from cards c join host_hours e using (cluster, short_name) left join hours h using (cluster, short_name, gpu, hour)
+    select c.cluster, c.pool, c.host, c.gpu, min(e.hour) as since, sum(expected - coalesce(seconds,
+        0)) / 3600 as gpu_hours
+    from cards c join host_hours e using (cluster, short_name) left join hours h using (cluster, short_name,
+        gpu, hour)
     where e.hour >= first_hour and expected - coalesce(seconds, 0) > greatest(5 * interval_s, 0.25 * expected)
         and (e.hour > first_hour or (select max(hour) from hours) = first_hour)
     group by all
@@ -108,7 +114,8 @@ from (
             "vanished_gpu",
             cluster,
             pool,
-            f"{words.count(rows.height, 'GPU')} vanished from a running host{when}: {words.listing(rows['device'], 3)}.",
+            f"{words.count(rows.height, 'GPU')} vanished from a running host{when}: "
+            f"{words.listing(rows['device'], 3)}.",
             "Look for Xid 79 in the kernel log, and drain the host until the card is reseated or replaced.",
             float(rows["gpu_hours"].sum()) or None,
             tuple(rows["device"]),
@@ -122,9 +129,11 @@ def _slower(scope: Scope) -> Iterator[Sign]:
             "slower_jobs",
             cluster,
             pool,
-            f"{words.count(rows.height, 'repeated job')} ran slower than a month ago; {worst['name']} went from "
+            f"{words.count(rows.height, 'repeated job')} ran slower than a month ago; {worst['name']} went "
+            "from "
             f"{words.duration(worst['earlier_run_s'])} to {words.duration(worst['recent_run_s'])}.",
-            "If their code and data are unchanged, look for contention on shared storage, CPUs or the network.",
+            "If their code and data are unchanged, look for contention on shared storage, CPUs or the "
+            "network.",
             concerned=tuple(rows["name"].unique(maintain_order=True)),
         )
 
@@ -134,7 +143,8 @@ def _endings(scope: Scope) -> Iterator[Sign]:
     limits = scope.site.thresholds
     states = scope.frame(f"""select cluster, pool, state, count(*) as jobs, sum(gpu_hours) as gpu_hours,
     max_by(job_id, (gpu_hours, job_id), 100) as ids
-from jobs where gpu_hours > 0 and {scope.where("jobs")} group by all order by gpu_hours desc, cluster, pool, state""")
+from jobs where gpu_hours > 0 and {scope.where("jobs")} group by all order by gpu_hours desc, cluster, pool,
+    state""")
     for cluster, pool, rows in _by_pool(states):
         for state in rows.filter(pl.col("jobs") >= _LEAST_JOBS, state="out_of_memory").iter_rows(named=True):
             if (rate := state["jobs"] / rows["jobs"].sum()) >= limits.out_of_memory_share:
@@ -142,8 +152,10 @@ from jobs where gpu_hours > 0 and {scope.where("jobs")} group by all order by gp
                     "out_of_memory",
                     cluster,
                     pool,
-                    f"{words.count(state['jobs'], 'job')}, {words.share(rate, 1)} of those that ran, ran out of memory.",
-                    "Schedulers record this for host memory: raise the default memory per GPU, or their requests.",
+                    f"{words.count(state['jobs'], 'job')}, {words.share(rate, 1)} of those that ran, ran "
+                    "out of memory.",
+                    "Schedulers record this for host memory: raise the default memory per GPU, or their "
+                    "requests.",
                     state["gpu_hours"],
                     tuple(state["ids"]),
                 )
@@ -160,9 +172,11 @@ from jobs where gpu_hours > 0 and {scope.where("jobs")} group by all order by gp
                 "failed_work",
                 cluster,
                 pool,
-                f"Attempts that ended badly used {words.count(hours, 'GPU-hour')}, {words.share(share)} of the "
+                f"Attempts that ended badly used {words.count(hours, 'GPU-hour')}, {words.share(share)} of "
+                "the "
                 f"total ({', '.join(parts)}).",
-                "Whatever they had not checkpointed is lost. Checkpoint regularly, and try a short run before a long one.",
+                "Whatever they had not checkpointed is lost. Checkpoint regularly, and try a short run "
+                "before a long one.",
                 hours,
                 tuple(dict.fromkeys(failed["ids"].explode())),
             )
@@ -178,7 +192,8 @@ def _wasteful_jobs(scope: Scope) -> Iterator[Sign]:
                 "mig_candidates",
                 cluster,
                 pool,
-                f"{words.count(small.height, 'one-GPU job')} stayed under {words.percent(limits.low_util_pct)} busy "
+                f"{words.count(small.height, 'one-GPU job')} stayed under "
+                f"{words.percent(limits.low_util_pct)} busy "
                 f"and {words.number(limits.mig_mem_gb)} GB, for {words.count(hours, 'GPU-hour')}.",
                 "They would fit on MIG slices or a shared GPU, several to a card.",
                 hours,
@@ -192,9 +207,11 @@ def _wasteful_jobs(scope: Scope) -> Iterator[Sign]:
                 "low_use_jobs",
                 cluster,
                 pool,
-                f"{words.count(low.height, 'job')} kept their GPUs under {words.percent(limits.watch_util_pct)} busy, "
+                f"{words.count(low.height, 'job')} kept their GPUs under "
+                f"{words.percent(limits.watch_util_pct)} busy, "
                 f"leaving {words.count(hours, 'GPU-hour')} unused.",
-                f"Show {words.listing(owners[:3]) or 'their owners'} these jobs' figures; fewer GPUs may serve as well.",
+                f"Show {words.listing(owners[:3]) or 'their owners'} these jobs' figures; fewer GPUs may "
+                "serve as well.",
                 hours,
                 tuple(low["job_id"].unique(maintain_order=True)),
             )

@@ -4,7 +4,7 @@ import polars as pl
 
 from gpukit._scope import Scope
 
-# A training log belongs to the job that it names, or that is named like it or in its name, while that job ran.
+# A training log belongs to the job, running at the time, whose id or name it carries.
 _TRAINING = """
 logs as (
     select cluster, run, job_id, min(ts) as first_at, max(ts) as last_at,
@@ -14,7 +14,8 @@ logs as (
 ), training as (
     select cluster, j.job_id, attempt,
         avg(comm_share) as comm_share, avg(mfu_pct) as mfu_pct, avg(tflops_per_gpu) as tflops_per_gpu
-    from (select *, unnest(if(job_id is null, [run] || regexp_extract_all(run, '\\d{3,}'), [job_id])) as key from logs) l
+    from (select *, unnest(if(job_id is null, [run] || regexp_extract_all(run, '\\d{3,}'), [job_id])) as key
+        from logs) l
     join (select *, unnest([job_id, name] || coalesce(aliases, [])) as key from _jobs) j using (cluster, key)
     where started_at is not null and if(
         first_at is null, key != coalesce(name, ''),
@@ -68,10 +69,12 @@ def gpu_pools(scope: Scope, rows: pl.DataFrame) -> pl.DataFrame:
 with held as (
     select cluster, pool, sum(gpus * greatest(
         epoch(least(held_until, until)) - epoch(greatest(started_at, since)), 0)) / 3600 as allocated
-    from (from jobs where {scope.where("jobs", time=False)} and gpus is distinct from 0 and started_at is not null)
+    from (from jobs where {scope.where("jobs", time=False)} and gpus is distinct from 0
+        and started_at is not null)
     left join spans using (cluster, pool) group by all
 ), sized as (
-    select distinct cluster, pool from capacity where gpus > 0 and {scope.narrow(gpu_model=None).where("capacity")}
+    select distinct cluster, pool from capacity where gpus > 0
+        and {scope.narrow(gpu_model=None).where("capacity")}
 )
 select cluster, pool, workload, held.pool is not null as has_job_log, allocated
 from held full join spans using (cluster, pool) full join sized using (cluster, pool)

@@ -6,7 +6,7 @@ import polars as pl
 
 from gpukit._causes.work import IDLE_PCT, Work, mean, measure
 
-BUSY = pl.col("steady_pct")
+steady = pl.col("steady_pct")
 _HOUR_S = 3600
 _LINE_RATES_GBIT = (1, 10, 25, 40, 50, 56, 100, 200, 400, 800)
 _KIB_PER_GBIT = 1e9 / 8 / 1024
@@ -19,16 +19,16 @@ class Signal:
     name: str
     on: pl.Expr
     off: pl.Expr
-    # Healthy jobs show some signals too. Those count only if the pool's GPUs do much worse with them than without.
+    # Healthy jobs show some signals too, so the GPUs must do this much worse with it than without.
     contrast: float = 0.05
     low_pct: float | None = None  # a busy share that is low enough to need no contrast
     job_share: float = 0  # the least share of a whole job that it must cost
 
 
 def stalled(
-    work: Work, signals: list[Signal], value: pl.Expr = BUSY, norm: float | None = None
+    work: Work, signals: list[Signal], value: pl.Expr = steady, norm: float | None = None
 ) -> pl.DataFrame:
-    """The rows that stall under one of the signals, with `signal`, `baseline`, `baseline_of` and `lost_share`."""
+    """The rows that stall under a signal, with `signal`, `baseline`, `baseline_of` and `lost_share`."""
     norm = norm or work.limits.healthy_busy_pct
     rows = work.rows.filter(pl.col("busy_pct") >= IDLE_PCT, long_enough(work)).with_columns(value=value)
     found = [_stalled_under(work, rows, signal, norm) for signal in signals]
@@ -36,7 +36,7 @@ def stalled(
 
 
 def with_baseline(rows: pl.DataFrame, clear: pl.Expr, norm: float, by: str | None = None) -> pl.DataFrame:
-    """What `value` is where all is `clear`: in the same job, else the same program, else the pool's healthy jobs."""
+    """What `value` is where all is `clear`: in the same job, else the same program, else the pool."""
     rows = rows.with_columns(
         clear_s=pl.col("judged_s") * (clear & pl.col("value").is_not_null()).fill_null(False)
     )

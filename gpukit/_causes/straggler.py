@@ -25,13 +25,13 @@ def lacks(work: Work) -> Lack | None:
 
 
 def find(work: Work) -> pl.DataFrame:
-    rows = work.rows.filter(stalls.BUSY >= 50, stalls.long_enough(work))
+    rows = work.rows.filter(stalls.steady >= 50, stalls.long_enough(work))
     rows = _with_symptom(work, _with_peers(work, rows))
     rows = rows.with_columns(culprit=stalls.lasting(rows, pl.col("symptom").is_not_null(), hours=1.5))
     culprit, memory = pl.col("culprit"), pl.col("mem_used_mib")
     # Where jobs are unknown, the devices of one job are told by their similar use of memory.
     alike = ((memory / memory.filter(culprit).mean().over("team") - 1).abs() < 0.15).fill_null(True)
-    waiting = pl.col("job_id").is_not_null() | (alike & (stalls.BUSY >= work.limits.full_busy_pct))
+    waiting = pl.col("job_id").is_not_null() | (alike & (stalls.steady >= work.limits.full_busy_pct))
     rows = rows.with_columns(
         value="intensity",
         held=culprit | (culprit.any().over("team") & waiting),
@@ -59,7 +59,7 @@ def _with_peers(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
             | (pl.col("attribution").is_null() & (memory.min() > 0.9 * memory.max()))
         )
         & (pl.struct("short_name", "gpu").n_unique() >= 3)
-        & (stalls.BUSY.min() >= work.limits.full_busy_pct)
+        & (stalls.steady.min() >= work.limits.full_busy_pct)
     )
     level = pl.coalesce("sm_active_pct", "power_w") / pl.col("busy_pct")
     unevenness = (level / level.quantile(0.5, "higher") - 1).abs().fill_nan(None)
@@ -76,7 +76,7 @@ def _with_symptom(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
     limits = work.limits
     slowed = (_clock < 0.95 * pl.col("usual_mhz")).fill_null(True)
     throttled = pl.col("throttled_share") >= 0.3
-    # A card at its power limit lowers its clock by design. So may a neighbour with lighter work keep a higher one.
+    # A card at its power limit lowers its clock by design.
     at_limit = (pl.col("capped_share") >= 0.5).fill_null(pl.col("power_share") >= 0.9).fill_null(False)
     behind_peers = pl.col("job_id").is_not_null() & (
         _clock < (1 - limits.slow_clock_share) * pl.col("peers_mhz")
@@ -90,7 +90,7 @@ def _with_symptom(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
         & (pl.col("peers_capped") < 0.1)
         & pl.col("in_step")
         & slowed,
-        "slow": (behind_peers & slowed) | (behind_pool & (stalls.BUSY >= limits.full_busy_pct)),
+        "slow": (behind_peers & slowed) | (behind_pool & (stalls.steady >= limits.full_busy_pct)),
         "hot": (pl.col("temp_c") >= limits.hot_c)
         & (pl.col("temp_c") >= pl.max_horizontal(pl.col("peers_c") + 10, pl.col("temp_c").median() + 12))
         & _clock.is_null()

@@ -41,7 +41,7 @@ def tally(cause: str, work: Work, rows: pl.DataFrame, story: Story, estimated: b
 
 
 def _by_job(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
-    """A shared node's loss is spread over its jobs for the replay, but names them only if all its devices suffer."""
+    """A shared node's loss is spread over its jobs, but names them only if all its devices suffer."""
     every = work.rows.select("row", *JOB, *SLICE, "user_name", "attribution", "seconds", "gpu_hours").join(
         rows.select("row", "lost_hours"), on="row", how="left"
     )
@@ -80,6 +80,7 @@ def _extent(rows: pl.DataFrame, named: pl.DataFrame) -> list[str]:
     shared = rows.with_columns(shared=pl.col("attribution") == "ambiguous", gpu_hours="lost_hours")
     if (part := measure(shared, "shared")) and part >= 0.01:
         lines.append(
-            f"{words.share(part)} of it is on shared nodes, where the logs do not say which job held which GPU."
+            f"{words.share(part)} of it is on shared nodes, where the logs do not say which job held which "
+            "GPU."
         )
     return lines

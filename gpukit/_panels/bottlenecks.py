@@ -1,5 +1,6 @@
 """Panels on where GPU-hours go: the waterfall, the four checks, and what telemetry finds."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -62,10 +63,11 @@ def waterfall(scope: Scope) -> Figure:
 
 def _waterfall_title(fall: analysis.Waterfall) -> str:
     known = [step for step in analysis.STEPS if fall.hours(step) is not None]
-    hours = words.count(fall.hours(known[-1]), "GPU-hour")
+    first, last = (words.number(fall.hours(step)) for step in (known[0], known[-1]))
     if len(known) == 1:
-        return f"{hours} were {known[0]}"
-    return f"Of {words.number(fall.hours(known[0]))} {known[0]} GPU-hours, {words.number(fall.hours(known[-1]))} are known to have been {known[-1]}"
+        return f"{first} GPU-hours were {known[0]}"
+    partial = "at least " * (fall.steps.filter(step=known[-1])["unknown_gpu_hours"].item() > 0)
+    return f"Of {first} {known[0]} GPU-hours, {partial}{last} were {known[-1]}"
 
 
 def _waterfall_notes(fall: analysis.Waterfall) -> list[str]:
@@ -97,7 +99,7 @@ def checks(scope: Scope) -> Figure:
         )
     elif steps[0].outcome == "abnormal":
         doubt = f", but the {words.listing(unseen)} could not be fully checked" if unseen else ""
-        sentence = f"Jobs wait, and no fault explains it{doubt}. The verdict says whether scheduling or more GPUs would help."
+        sentence = f"Jobs wait, and no fault explains it{doubt}. The verdict says what would help."
     elif all(step.outcome == "not checked" for step in steps):
         sentence = "No check could run on these logs."
     else:
@@ -132,12 +134,12 @@ def bottlenecks(scope: Scope) -> Figure:
     if not examination.checked:
         raise no_samples(scope)
     found = examination.findings
-    unseen = dict.fromkeys((lack.pool, lack.why) for lack in examination.not_checked)
+    unseen = defaultdict(list)
+    for lack in examination.not_checked:
+        unseen[lack.pool, lack.why].append(_named(lack.cause))
     notes = [
-        f"Not checked in {pool}: "
-        f"{words.listing(_named(lack.cause) for lack in examination.not_checked if (lack.pool, lack.why) == (pool, why))}. {why}"
-        for pool, why in list(unseen)[:6]
-    ]
+        f"Not checked in {pool}: {words.listing(names, 7)}. {why}" for (pool, why), names in unseen.items()
+    ][:6]
     commands = list(dict.fromkeys(lack.needs for lack in examination.not_checked))
     if not found:
         looked = words.listing(map(_named, sorted(examination.checked)), 7)
@@ -150,7 +152,7 @@ def bottlenecks(scope: Scope) -> Figure:
     data = _frame(found)
     title = theme.title(found[0].summary.removesuffix("."), "Each GPU-hour is counted under one cause only.")
     return Figure(
-        found[0].advice,
+        f"Found: {words.listing(data['label'])}. The costliest comes first.",
         chart=charts.losses(data.head(12), scope.site.thresholds.waste_floor_share, title),
         data=data.drop("label"),
         tables=[
@@ -184,17 +186,18 @@ def _frame(findings: Sequence[Finding]) -> pl.DataFrame:
 
 def _jobs_behind(findings: Iterable[Finding]) -> list[Table]:
     rows = [
-        {"cause": _named(found.cause), "job_id": job, "cluster": found.cluster}
+        (_named(found.cause), job, saved, attempt, found.cluster)
         for found in findings
-        for job in found.jobs[:2]
+        for worst in found.jobs[:2]
+        for (job, attempt), saved in found.savings.items()
+        if job == worst
     ]
-    return (
-        [Table(pl.DataFrame(rows), "The jobs that lost most", hide=["cluster"], opens=_job)] if rows else []
-    )
+    jobs = pl.DataFrame(rows, ["cause", "job_id", "lost_share", "attempt", "cluster"], orient="row")
+    return [Table(jobs, "The jobs that lost most", hide=["attempt", "cluster"], opens=_job)] if rows else []
 
 
 def _job(row: dict[str, Any]) -> Open:
-    return Open("job", job_id=row["job_id"], attempt=row.get("attempt"), cluster=row["cluster"])
+    return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])
 
 
 @panel("signs", compare=False)
@@ -213,7 +216,8 @@ def signs(scope: Scope) -> Figure:
         for sign in examination.signs
     )
     return Figure(
-        f"{words.count(len(data), 'sign')} worth a look. Their hours may overlap each other's and the findings'.",
+        f"{words.count(len(data), 'sign')} worth a look. Their hours may overlap each other's and the "
+        "findings'.",
         data=data,
         title="Further signs",
         tables=[Table(data.drop("gpu_hours"))],
@@ -242,7 +246,8 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
         "waste",
     ]
     return Figure(
-        f"{words.number(len(chosen))} of the {words.count(len(jobs), 'job')} whose own GPUs were sampled left "
+        f"{words.number(len(chosen))} of the {words.count(len(jobs), 'job')} whose own GPUs were sampled "
+        "left "
         f"{words.count(chosen['lost_gpu_hours'].sum(), 'GPU-hour')} unused.",
         data=chosen,
         sql=sql,
@@ -252,7 +257,8 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
         ],
         notes=[
             f"Idle: a GPU at 0% for {words.duration(limits.idle_hours * 3600)}. Low: under "
-            f"{words.percent(limits.low_util_pct)} busy. Watch: under {words.percent(limits.watch_util_pct)}. Jobs under "
+            f"{words.percent(limits.low_util_pct)} busy. Watch: under "
+            f"{words.percent(limits.watch_util_pct)}. Jobs under "
             f"{words.duration(limits.short_job_minutes * 60)} and inference pools are never marked."
         ],
     )

@@ -16,8 +16,8 @@ from gpukit._scope import Scope
 _ALL = "All selected hosts"
 _ATTRIBUTIONS = {
     "inferred": "It had part of a node to itself, so its GPUs are taken to be the most active ones there.",
-    "ambiguous": "It shared a node, and the logs do not say which job held which GPU. For that time the chart shows "
-    "every GPU that it may have held, and the figures above leave them out.",
+    "ambiguous": "It shared a node, and the logs do not say which job held which GPU. For that time "
+    "the chart shows every GPU that it may have held, and the figures above leave them out.",
 }
 
 
@@ -53,7 +53,8 @@ def job(scope: Scope, job_id: str = "", attempt: int | None = None) -> Figure:
     """One job's page: its figures, and its GPUs, memory, disk and CPU over time."""
     job_id = str(job_id).strip()
     if not job_id:
-        cluster, job_id, attempt = job_usage(scope).data.select("cluster", "job_id", "attempt").row(0)
+        jobs = job_usage(scope).data.sort(pl.col("waste").is_null(), maintain_order=True)
+        cluster, job_id, attempt = jobs.select("cluster", "job_id", "attempt").row(0)
         scope = scope.narrow(cluster=cluster)
     data, sql = analysis.find_job(scope, job_id, attempt)
     row = data.row(0, named=True)
@@ -84,10 +85,12 @@ def job(scope: Scope, job_id: str = "", attempt: int | None = None) -> Figure:
 
 def _about(row: dict[str, Any], zone: str) -> str:
     owner = f"{row['user_name']} ran it" if row["user_name"] else "It ran"
+    length = words.duration(row["held_until"].timestamp() - row["started_at"].timestamp())
     hosts = f" of {words.listing(row['hosts'], 4)}" if row["hosts"] else ""
     return (
-        f"{owner} on {words.count(row['gpus'], 'GPU')}{hosts} for {words.duration(row['held_until'] - row['started_at'])} "
-        f"from {words.moment(row['started_at'], zone)}; its state is {(row['state'] or 'unknown').replace('_', ' ')}."
+        f"{owner} on {words.count(row['gpus'], 'GPU')}{hosts} for {length} "
+        f"from {words.moment(row['started_at'], zone)}; its state is "
+        f"{(row['state'] or 'unknown').replace('_', ' ')}."
     )
 
 
@@ -119,11 +122,16 @@ def _subtitle(lines: analysis.Timeline) -> str:
 
 
 def _reading(lines: analysis.Timeline) -> str:
-    if rival := lines.opposed:
-        return f"The GPUs are less busy when “{rival}” is high, so they may be waiting for the host."
-    if lines.data.filter(pl.col("track").is_in(["disk", "cpu"])).is_empty():
+    phrases = {
+        "CPU busy": lambda mean: f"CPU use averaged {words.percent(mean)}",
+        "iowait": lambda mean: f"iowait {words.percent(mean, 1)}",
+        "Reads": lambda mean: f"disk reads {words.number(mean)} MiB/s",
+    }
+    known = [say(mean) for series, say in phrases.items() if (mean := lines.mean(series)) is not None]
+    if not known:
         return "There are no disk or CPU samples to set beside the GPUs."
-    return "The GPUs' dips do not follow iowait or CPU use."
+    link = f" The GPUs dip when “{lines.opposed}” climbs, so they may be waiting for the host."
+    return f"Meanwhile {words.listing(known)}.{link if lines.opposed else ''}"
 
 
 def _commands(lines: analysis.Timeline) -> list[str]:

@@ -20,7 +20,7 @@ HEALTHY = {
         "power_limit_w": 400, "temp_c": 62, "sm_clock_mhz": 1410, "throttle_reasons": 0,
     },
     "cpu": {"cpu": "all", "idle_pct": 62, "iowait_pct": 0.4, "steal_pct": 0},
-    "disk": {"device": "nvme0n1", "read_kib_s": 200_000, "write_kib_s": 5000, "await_ms": 0.5, "util_pct": 20},
+    "disk": {"device": "nvme0n1", "read_kib_s": 2e5, "write_kib_s": 5000, "await_ms": 0.5, "util_pct": 20},
     "net": {"interface": "ib0", "rx_kib_s": 900_000, "tx_kib_s": 900_000},
 }  # fmt: skip
 

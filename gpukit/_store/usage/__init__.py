@@ -41,7 +41,7 @@ def _script(name: str) -> str:
 
 
 def _stale_hours(connection: Connection) -> pl.DataFrame:
-    """For each table and host, the whole hours whose slices may change. Hosts that are gone are listed too."""
+    """For each table and host, gone or not, the whole hours whose slices may change."""
     return pl.DataFrame(
         connection.sql(f"""
             with spans as (

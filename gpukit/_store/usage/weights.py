@@ -41,5 +41,5 @@ def _cap(gaps: NDArray[np.int64]) -> NDArray[np.int64]:
 def _interval(
     near: NDArray[np.int64], far: NDArray[np.int64], reach: NDArray[np.int64] | int
 ) -> NDArray[np.int64]:
-    """The mean of two gaps, since two logs of one device interleave unevenly; 0 where both are out of reach."""
+    """The mean of two gaps, since two logs of a device interleave unevenly; 0 if out of reach."""
     return np.where(near + far <= reach, (near + far) // 2, np.where(near <= reach, near, 0))
