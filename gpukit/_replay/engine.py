@@ -80,6 +80,7 @@ def run(s: State, pools: Any) -> None:
 def _schedule(s: State, pool: Record) -> None:
     """One pass over the queue in priority order. The first jobs that must wait are its heads."""
     turns = _line_up(s, pool)
+    pool.passes += 1
     pool.heads = pool.reserved = 0
     pool.refused, pool.crowded = -1, False
     while turns and pool.free > EPSILON:
@@ -183,12 +184,17 @@ def _find_room(s: State, pool: Record, job: Record) -> bool:
     """Choose the job's nodes, if it can start now without delaying a head."""
     if job.gpus > pool.free + EPSILON:
         return False
+    if not _choose_nodes(s, pool, job):
+        return False
     # A reservation is dear to work out, so it waits until it could keep a job out.
-    while _choose_nodes(s, pool, job):
-        if pool.reserved == pool.heads:
-            return True
+    while pool.reserved < pool.heads:
         _reserve(s, pool, s.jobs[s.heads[pool.reserved]])
-    return False
+        barred = False
+        for slot in range(job.slot, job.slot + job.nodes):
+            barred |= _overstays(pool, s.nodes[s.slots[slot]], job)
+        if barred and not _choose_nodes(s, pool, job):
+            return False
+    return True
 
 
 @_compiled
@@ -215,9 +221,9 @@ def _best_node(s: State, pool: Record, job: Record) -> int:
     """The fullest that has room, or the emptiest. `pool.crowded` notes one short of CPUs or memory."""
     best, least, most = -1, job.each.gpus - EPSILON, math.inf
     for index, free in enumerate(s.free_gpus):
-        node = s.nodes[index]
-        if not ((least <= free) & (free <= most)) or node.chosen_in == pool.search:
+        if not ((least <= free) & (free <= most)) or s.nodes[index].chosen_in == pool.search:
             continue
+        node = s.nodes[index]
         if not _holds(free, node, job):
             pool.crowded = True
         elif _overstays(pool, node, job) and node.spare + EPSILON < job.each.gpus:
@@ -232,42 +238,53 @@ def _best_node(s: State, pool: Record, job: Record) -> int:
 
 @_compiled
 def _overstays(pool: Record, node: Record, job: Record) -> bool:
-    return pool.reserved > 0 and job.limit > node.reserved_from - pool.now
+    return node.reserved_in == pool.passes and job.limit > node.reserved_from - pool.now
 
 
 @_compiled
 def _reserve(s: State, pool: Record, head: Record) -> None:
     """Find when and where a head can start, going by time limits, and hold those nodes whole from then."""
     pool.search += 1
-    pool.claimed, start = 0, pool.now
-    for index, node in enumerate(s.nodes):
-        node.then.gpus, node.then.cpus, node.then.mem = s.free_gpus[index], node.cpus, node.mem
-        if not pool.reserved:
-            node.reserved_from = math.inf
-        _claim(pool, node, head)
+    pool.reserved += 1
+    pool.claimed, start, least = 0, pool.now, head.each.gpus - EPSILON
+    for index, free in enumerate(s.free_gpus):
+        if free >= least:
+            _claim(s, pool, index, head)
     for place in range(pool.running):
         if pool.claimed == head.nodes:
             break
         job = s.jobs[s.by_due[place]]
         start = job.due
         for slot in range(job.slot, job.slot + job.nodes):
+            then = _foreseen(s, pool, s.slots[slot]).then
+            then.gpus += job.each.gpus
+            then.cpus += job.each.cpus
+            then.mem += job.each.mem
+            _claim(s, pool, s.slots[slot], head)
+    if pool.claimed == head.nodes:
+        for slot in range(head.slot, head.slot + head.nodes):
             node = s.nodes[s.slots[slot]]
-            node.then.gpus += job.each.gpus
-            node.then.cpus += job.each.cpus
-            node.then.mem += job.each.mem
-            _claim(pool, node, head)
-    for node in s.nodes:
-        if node.chosen_in == pool.search and pool.claimed == head.nodes:
-            node.reserved_from = start
+            node.reserved_in, node.reserved_from = pool.passes, start
             node.spare = node.then.gpus - head.gpus if pool.anywhere else 0
-    pool.reserved += 1
 
 
 @_compiled
-def _claim(pool: Record, node: Record, head: Record) -> None:
-    unclaimed = node.reserved_from == math.inf and node.chosen_in != pool.search
-    if unclaimed and pool.claimed < head.nodes and _holds(node.then.gpus, node.then, head):
+def _foreseen(s: State, pool: Record, index: int) -> Record:
+    """The node, whose `then` starts each search from what is free now."""
+    node = s.nodes[index]
+    if node.foreseen_in != pool.search:
+        node.foreseen_in = pool.search
+        node.then.gpus, node.then.cpus, node.then.mem = s.free_gpus[index], node.cpus, node.mem
+    return node
+
+
+@_compiled
+def _claim(s: State, pool: Record, index: int, head: Record) -> None:
+    node = _foreseen(s, pool, index)
+    unclaimed = node.reserved_in != pool.passes and node.chosen_in != pool.search
+    if _holds(node.then.gpus, node.then, head) and unclaimed and pool.claimed < head.nodes:
         node.chosen_in = pool.search
+        s.slots[head.slot + pool.claimed] = index
         pool.claimed += 1
 
 

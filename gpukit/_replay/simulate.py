@@ -15,14 +15,14 @@ def _record(floats: str = "", ints: str = "", flags: str = "", resources: str = 
 
 
 _JOB = _record("limit gpus queued run start due", "next previous id nodes slot owner lane", resources="each")
-_NODE = _record("gpus cpus mem reserved_from spare", "chosen_in", resources="then")
+_NODE = _record("gpus cpus mem reserved_from spare", "chosen_in foreseen_in reserved_in", resources="then")
 _OWNER = _record("jobs gpus max_jobs max_gpus usage charged_at")
 _LANE = _record("gpus shortest", "owner first last length place looked_past")
 _CHANGE = _record("at", "node", resources="by")
 _ENTRY = _record("key", "job")
 _POOL = _record(
     "now free widest latency gap",
-    "policy running busy_lanes heads reserved claimed refused search",
+    "policy running busy_lanes heads reserved claimed refused search passes",
     "spread anywhere crowded",
 )
 _PLENTY = 1e12  # stands for unknown CPUs or memory; infinity would not survive subtraction

@@ -42,9 +42,11 @@ class Curve:
         trials = self.trial(gpus), reconfigured.trial(self.gpus)
         share, share_now = (forecast.share(base, trial) for trial in trials)
         late, late_now = (1 - forecast.study.outcome(trial).overall.on_time_share for trial in trials)
-        if late >= late_now:
-            return share
-        return min(share, 1 - late * min((1 - share_now) / late_now, 1))
+        if gpus < self.gpus:
+            # Nor may the credit, carried over whole, suggest that far fewer GPUs would do.
+            plain_late = 1 - forecast.study.outcome(base).overall.on_time_share
+            share = min(share, _in_proportion(late, plain_late, 1 - forecast.recorded_share))
+        return min(share, _in_proportion(late, late_now, 1 - share_now)) if late < late_now else share
 
     def shares(self, added: Iterable[int]) -> dict[int, float]:
         added = list(added)
@@ -117,6 +119,11 @@ class Curve:
         if high - low <= max(_PRECISION * self.size(high) / self.forecast.study.node_size, 1):
             return set()
         return {round(low + (high - low) * part / 3) for part in (1, 2)} - {low, high}
+
+
+def _in_proportion(late: float, replayed: float, real: float) -> float:
+    """The on-time share, if lateness is overstated by as much as `replayed` overstates `real`."""
+    return 1 - late * (real / replayed if replayed > real else 1)
 
 
 @dataclass(frozen=True)
