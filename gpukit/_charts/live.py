@@ -28,7 +28,7 @@ def busy_strips(devices: pl.DataFrame, step: timedelta, slots: int, finding: str
             alt.Y("gpu:N", title="GPU", scale=alt.Scale(domain=names, paddingInner=0.15)),
             alt.Fill("busy_pct:Q", title="Busy (%)", scale=_PERCENT),
             # Closes the hairlines between neighbours.
-            alt.Stroke("busy_pct:Q", scale=_PERCENT, legend=None),
+            alt.Stroke("busy_pct:Q", title="Busy (%)", scale=_PERCENT),
             tooltip=[
                 alt.Tooltip("until:T", title="Time", format="%H:%M:%S"),
                 alt.Tooltip("gpu:N", title="GPU"),

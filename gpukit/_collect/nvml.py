@@ -1,6 +1,5 @@
 """Calls into the driver, and what each kind of failure means."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pynvml
@@ -13,13 +12,10 @@ _ADVICE = {
 }
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 # What stands in for a call that the driver, or the bindings, are too old to have.
-_OLDER: dict[str, Callable[..., Any]] = {
-    "DeviceGetMemoryInfo": lambda handle, _version: pynvml.nvmlDeviceGetMemoryInfo(handle),
-    "DeviceGetTemperatureV": lambda *args: _call("DeviceGetTemperature", *args),
-    "DeviceGetCurrentClocksEventReasons": lambda card: _call("DeviceGetCurrentClocksThrottleReasons", card),
-    "DeviceGetComputeRunningProcesses_v3": lambda device: _call(
-        "DeviceGetComputeRunningProcesses_v2", device
-    ),
+_OLDER = {
+    "DeviceGetTemperatureV": "DeviceGetTemperature",
+    "DeviceGetCurrentClocksEventReasons": "DeviceGetCurrentClocksThrottleReasons",
+    "DeviceGetComputeRunningProcesses_v3": "DeviceGetComputeRunningProcesses_v2",
 }
 
 
@@ -82,6 +78,10 @@ def _call(name: str, *args: Any) -> Any:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
         return getattr(pynvml, f"nvml{name}")(*args)
     except pynvml.NVMLError as error:
-        if name not in _OLDER or error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+        if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
             raise
-    return _OLDER[name](*args)
+        if name in _OLDER:
+            return _call(_OLDER[name], *args)
+        if name == "DeviceGetMemoryInfo":  # its older form has the same name, and no version
+            return pynvml.nvmlDeviceGetMemoryInfo(args[0])
+        raise

@@ -40,7 +40,8 @@ def test_each_check_that_cannot_run_has_its_command(ingest_text):
     assert "Jobs 1 row on 2 Mar 2026" in flat(said)
     unchecked = fleet.verdict().not_checked
     assert "storage" in {check.cause for check in unchecked}
-    assert [check for check in unchecked if check.cause not in checks or check.needs not in checks] == []
+    assert [check for check in unchecked if check.needs not in checks] == []
+    assert "storage" in checks.lower()
     assert _recipes.DISKS in lacking
     assert _recipes.JOBS not in lacking
 

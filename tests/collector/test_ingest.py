@@ -26,6 +26,7 @@ def test_every_written_value_arrives_with_no_options(driver, collect, fleet, out
         for row in sample.get(table, []):
             assert any(row.items() <= each.items() for each in stored), row
         assert fleet.sql(f"from {table} where host = 'made-up'").height
+    assert fleet.sql("from gpu_processes where pod_uid like '0f9c%'").height == 1
     unsupported = "select power_w, sm_active_pct from gpu_samples where host = 'node1' and gpu = '2'"
     assert fleet.sql(unsupported).rows() == [(None, None)]
 
