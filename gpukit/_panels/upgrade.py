@@ -58,7 +58,7 @@ def upgrade(scope: Scope, old: str | None, new: str, **work: Any) -> Figure:
     else:
         before = planned_pool(scope, progress).card.known()
         answer = replayed = history.upgrade(scope, new, progress, **work)
-        result, found = replayed.comparison, replayed.bottleneck or "none found"
+        result, found = replayed.comparison, replayed.bottleneck or "none measured"
         if replayed.replays.height:
             tables.append(Table(replayed.replays.rename({"speedup": "Speed-up"}), "The history, replayed"))
     data = sweeps.speedups(result, before, known.gpu(new))

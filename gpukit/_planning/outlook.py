@@ -109,7 +109,7 @@ def next_quarter(
         ),
     ]
     runs_out, order_by = crossing("demand")
-    when = _when(calendar, (runs_out, order_by), crossing("high"))
+    when = _when(calendar, (runs_out, order_by), crossing("high"), short)
     when = f"In {whose}, {when[0].lower()}{when[1:]}" if pool.notes else when
     ahead = predicted.ahead.with_columns(week=history["week"][-1] + pl.duration(weeks="weeks_ahead"))
     availability = (
@@ -195,15 +195,19 @@ def _hidden_demand(pool: Pool, allocated_share: float | None) -> list[str]:
     ]
 
 
-def _when(calendar: _Calendar, likely: tuple[date | None, ...], earliest: tuple[date | None, ...]) -> str:
+def _when(
+    calendar: _Calendar, likely: tuple[date | None, ...], earliest: tuple[date | None, ...], short: bool
+) -> str:
     def order(day: date | None) -> str:
         return f"order by {words.day(day)}" if day and day > calendar.today else "order now"
 
     arrival = (
         f"an order on {words.day(calendar.today)} arrives by {words.day(calendar.today + calendar.lead)}"
     )
-    if likely[0] == calendar.today:
+    if short:
         return f"There is no headroom left, and {arrival}."
+    if likely[0] == calendar.today:
+        return f"Demand already reaches into the margin, and {arrival}."
     if likely[0]:
         return f"Headroom runs out around {words.day(likely[0])}, so {order(likely[1])}."
     if earliest[0]:
