@@ -153,6 +153,17 @@ def test_a_defect_is_shown_and_raised_rather_than_passed_off_as_no_data(declare,
         _ = shown.data
 
 
+def test_a_choice_that_means_none_shows_its_label(declare, view):
+    declare(step=Choice("Step", {"to fit": None, "day": 1}))(lambda scope, step: Figure(f"step {step}"))
+    shown = view.panel("trial")
+    choice = control(on_page(shown))
+    assert choice.label == "to fit"
+    choice.label = "day"
+    assert shown.sentence == "step 1"
+    choice.label = "to fit"
+    assert (choice.label, shown.sentence) == ("to fit", "step None")
+
+
 def test_an_empty_box_is_unknown_and_a_word_in_it_is_refused(declare, view):
     declare(price=Number("Price", 5))(lambda scope, price: Figure(f"price {price}"))
     shown = view.panel("trial")

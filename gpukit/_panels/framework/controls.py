@@ -65,14 +65,14 @@ class Choice:
             object.__setattr__(self, "default", next(iter(self._values), None))
 
     @property
-    def _labelled(self) -> list[tuple[str, Any]]:
-        if isinstance(self.options, Mapping):
-            return list(self.options.items())
-        return [(str(option), option) for option in self.options]
+    def _labelled(self) -> Mapping[str, Any]:
+        return (
+            self.options if isinstance(self.options, Mapping) else {str(each): each for each in self.options}
+        )
 
     @property
     def _values(self) -> list[Any]:
-        return [value for _, value in self._labelled]
+        return list(self._labelled.values())
 
     def offers(self, value: Any) -> bool:
         return value in self._values or (value is None and not self._values)
@@ -83,7 +83,12 @@ class Choice:
             raise UsageError(f"`{name}` cannot be {value!r}. {suggest(str(value), known)}")
 
     def widget(self, value: Any) -> ipywidgets.ValueWidget:
-        return ipywidgets.Dropdown(options=self._labelled, value=value)
+        # The list holds only the labels, since it would show a value of None as a blank.
+        chosen = next((label for label, each in self._labelled.items() if each == value), None)
+        return ipywidgets.Dropdown(options=list(self._labelled), value=chosen)
+
+    def parse(self, label: str) -> Any:
+        return self._labelled[label]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 
 from gpukit._panels.framework import markup
-from gpukit._panels.framework.controls import Control, Number
+from gpukit._panels.framework.controls import Choice, Control, Number
 from gpukit._panels.framework.outcome import Outcome
 from gpukit._panels.framework.view import FigureView
 
@@ -73,9 +73,8 @@ class Screen:
 
     def _control(self, name: str, control: Control, value: Any) -> ipywidgets.Widget:
         def changed(change: dict[str, Any]) -> None:
-            self._on_control(
-                name, Number.parse(change["new"]) if isinstance(control, Number) else change["new"]
-            )
+            new = change["new"]
+            self._on_control(name, control.parse(new) if isinstance(control, Number | Choice) else new)
 
         widget = control.widget(value)
         widget.observe(changed, "value")
