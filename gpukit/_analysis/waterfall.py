@@ -46,10 +46,10 @@ class Waterfall:
 def pool_steps(scope: Scope) -> Result:
     """A row per pool, with `<step>_gpu_hours` for each step, null where it is unknown."""
     try:
-        recorded, missing = pool_hours(scope).sql, None
+        record, missing = pool_hours(scope), None
     except MissingDataError as error:
-        recorded, missing = _NO_RECORD, error
-    result = scope.query(f"""with recorded as (select {_RECORDED} from ({recorded})),
+        record, missing = scope.query(_NO_RECORD), error
+    steps = f"""recorded as (select {_RECORDED} from pool_hours),
 slices as (
     select s.*, sampled_s * gpu_share / 3600 as hours, coalesce(sm_active_pct,
         tensor_active_pct) as active_pct
@@ -80,10 +80,11 @@ select cluster, pool, installed_gpu_hours,
     if(busy is not null, coverage_share, null) as coverage_share,
     coverage_share * busy_while_profiled / nullif(busy, 0) as profiled_share,
     case when by_sm then 'SM activity' when active is not null then 'tensor activity' end as effective_basis
-from scaled order by cluster, pool""")
-    if missing and result.data.is_empty():
+from scaled order by cluster, pool"""
+    data = scope.frame(f"with {steps}", pool_hours=record.data)
+    if missing and data.is_empty():
         raise missing
-    return result
+    return Result(data, f"with pool_hours as ({record.sql}),\n{steps}")
 
 
 def waterfall(scope: Scope) -> Waterfall:

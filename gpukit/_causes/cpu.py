@@ -32,19 +32,16 @@ def lacks(work: Work) -> Lack | None:
 
 def find(work: Work) -> pl.DataFrame:
     limits = work.limits
-    cpu, core, steal = pl.col("cpu_pct"), pl.col("hottest_core_pct"), pl.col("steal_pct")
-    low = limits.training_band_pct[0]
-    saturated = limits.cpu_saturated_pct
+    steal, low = pl.col("steal_pct"), limits.training_band_pct[0]
     return stalls.stalled(
         work,
         [
             Signal("steal", steal >= limits.steal_pct, steal < limits.steal_pct / 2, low_pct=low),
-            Signal("all", cpu >= saturated, cpu < saturated - 15, low_pct=low),
+            Signal("all", *_saturation("cpu_pct", "cpu_full_share", limits.cpu_saturated_pct), low_pct=low),
             # A healthy job may spin one core while it waits for its GPU.
             Signal(
                 "core",
-                core >= limits.core_saturated_pct,
-                core < limits.core_saturated_pct - 10,
+                *_saturation("hottest_core_pct", "core_full_share", limits.core_saturated_pct),
                 contrast=0.15,
                 low_pct=low - 5,
             ),
@@ -52,12 +49,18 @@ def find(work: Work) -> pl.DataFrame:
     )
 
 
+def _saturation(level: str, full_share: str, limit_pct: float) -> tuple[pl.Expr, pl.Expr]:
+    """Where it is saturated, on average or for a good part of the time; and where it clearly is not."""
+    use, full = pl.col(level), pl.col(full_share)
+    return (use >= limit_pct) | (full >= 0.3), (use < limit_pct - 10) & (full < 0.1)
+
+
 def explain(work: Work, rows: pl.DataFrame) -> Story:
     signal = ranked(rows, "signal")[0]
     strained = rows.filter(pl.col("strained") | ~pl.col("strained").any(), signal=signal)
     level = {
         "all": f"the CPUs were {words.percent(measure(strained, 'cpu_pct'))} busy",
-        "core": f"one core was {words.percent(measure(strained, 'hottest_core_pct'))} busy, and all of them "
+        "core": f"the busiest core was {words.percent(measure(strained, 'hottest_core_pct'))} busy, and all of them "
         f"together {words.percent(measure(strained, 'cpu_pct'))}",
         "steal": f"the hypervisor took {words.percent(measure(strained, 'steal_pct'))} of the CPU time",
     }

@@ -11,7 +11,7 @@ from gpukit._analysis.usage import job_usage
 from gpukit._causes import stalls
 from gpukit._causes.finding import Sign
 from gpukit._causes.wording import device, is_sawtooth, ranked
-from gpukit._causes.work import Work, measure
+from gpukit._causes.work import Work, mean, measure
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
 
@@ -39,7 +39,12 @@ def _by_pool(frame: pl.DataFrame) -> Iterator[tuple[str, str, pl.DataFrame]]:
 
 def _sawtooth(work: Work) -> Iterator[Sign]:
     rows = work.rows.filter(pl.col("judged_s") > 0, stalls.long_enough(work))
-    rows = rows.filter(stalls.lasting(rows, is_sawtooth(work), work.limits.idle_hours))
+    # Among a few samples, one checkpoint looks like a tooth.
+    rows = rows.filter(
+        stalls.lasting(rows, is_sawtooth(work), work.limits.idle_hours),
+        (pl.col("samples") * pl.col("dip_share")).sum().over("episode", "short_name", "gpu") >= 5,
+        mean("dip_share").over("episode") >= 0.15,
+    )
     hours = float(rows["gpu_hours"].sum())
     if work.is_inference or hours <= work.limits.finding_floor_share * work.base_hours:
         return

@@ -33,7 +33,7 @@ with {_TRAINING}, ran as (
         coalesce(node_count, len(hosts)) as node_count, epoch(held_until) - epoch(started_at) as held_s
     from jobs join (select cluster, job_id, attempt, hosts from _jobs) using (cluster, job_id, attempt)
 ), seen as (
-    select s.* exclude (sampled_s, samples, dram_active_pct, peak_mem_pct),
+    select s.* exclude (sampled_s, dram_active_pct, peak_mem_pct),
         coalesce(s.sampled_s, samples)::double as seconds, seconds * gpu_share / 3600 as gpu_hours, rack,
         idle_s, stretch_s, c.* exclude (cluster, short_name, hour, started_at, sampled_s),
         d.* exclude (cluster, short_name, hour, started_at, sampled_s),

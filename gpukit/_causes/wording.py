@@ -20,6 +20,7 @@ class Story(NamedTuple):
     advice: str
 
 
+_LEAST_SAMPLES = 10
 BASES = {"sm_active_pct": "SM activity", "power_share": "power", "tensor_active_pct": "tensor activity"}
 
 
@@ -28,6 +29,8 @@ def lacks_busy(work: Work, *, clock: bool = True) -> Lack | None:
         return Lack("There are no samples of GPU utilization.", _recipes.GPU_SAMPLES)
     if clock and not work.has("started_at"):
         return Lack("The GPU samples have no clock.", _recipes.GPU_SAMPLES)
+    if work.rows["samples"].sum() < _LEAST_SAMPLES * work.rows.n_unique(["short_name", "gpu"]):
+        return Lack("A few samples of each GPU are too little to judge by.", _recipes.GPU_SAMPLES)
     return None
 
 

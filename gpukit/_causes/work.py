@@ -64,24 +64,26 @@ def pools(scope: Scope) -> Iterator[Work]:
     rows, sharers = sources.slices(scope), sources.sharers(scope)
     for cluster, pool, workload, has_job_log, allocated in sources.gpu_pools(scope, rows).iter_rows():
         site = scope.site_of(cluster)
-        own = _examined(rows.filter(cluster=cluster, pool=pool))
-        shared = sharers.filter(cluster=cluster).join(own, on=SLICE, how="semi")
+        own = _examined(rows, cluster, pool)
+        shared = sharers.filter(cluster=cluster).join(own.select(SLICE), on=SLICE, how="semi")
         own = _with_start_ups(_with_keys(own), shared, site.thresholds.startup_minutes * 60)
         own = _with_intensity(own, catalogue(site.catalogue))
         base = max(
-            own["gpu_hours"].sum(),
+            float(own["gpu_hours"].sum()),
             _LEAST_COVERAGE * (allocated or 0) * own["attribution"].is_not_null().any(),
         )
         yield Work(cluster, pool, site.thresholds, workload == "inference", has_job_log, own, shared, base)
 
 
-def _examined(rows: pl.DataFrame) -> pl.DataFrame:
+def _examined(rows: pl.DataFrame, cluster: str, pool: str) -> pl.DataFrame:
+    """A pool's allocated and timed rows if it has any, by device and time. The wide frame is copied once."""
+    order = ("short_name", "gpu", "started_at", *JOB)
+    keys = rows.select("cluster", "pool", "attribution", "seconds", *order).with_row_index("row")
+    keys = keys.filter(pl.col("seconds") > 0, cluster=cluster, pool=pool)
     for better in ("started_at", "attribution"):
-        if rows[better].count():
-            rows = rows.drop_nulls(better)
-    return (
-        rows.filter(pl.col("seconds") > 0).sort("short_name", "gpu", "started_at", *JOB).with_row_index("row")
-    )
+        if keys[better].count():
+            keys = keys.drop_nulls(better)
+    return rows.drop("cluster", "pool")[keys.sort(order)["row"]].with_row_index("row")
 
 
 def _with_keys(rows: pl.DataFrame) -> pl.DataFrame:
@@ -114,7 +116,9 @@ def _with_start_ups(rows: pl.DataFrame, sharers: pl.DataFrame, start_up_s: float
     settled = pl.col("allowance") == 0
     has_settled = ((seconds * settled).sum().over("episode", "short_name", "gpu")) >= _JUDGED_S
     return (
-        rows.join(newest, on=SLICE, how="left", maintain_order="left")
+        rows.with_columns(
+            rows.select(SLICE).join(newest, on=SLICE, how="left", maintain_order="left")["newest"]
+        )
         .with_columns(allowance=allowance)
         .with_columns(
             steady_pct=pl.when(working_s > 0).then((pl.col("busy_pct") * seconds / working_s).clip(0, 100)),

@@ -114,7 +114,7 @@ def _strip(points: pl.DataFrame, track: str, x: alt.X, zone: str, brushed: bool)
     legend = alt.Legend(orient="right", symbolType="stroke", symbolOpacity=1, symbolStrokeWidth=3)
     base = alt.Chart().encode(x, theme.colors("series", palette, legend=legend), detail="run:N")
     band = base.mark_area(opacity=0.15).encode(alt.Y("low:Q", **y), alt.Y2("high:Q"))  # type: ignore[arg-type]
-    line = base.mark_line(strokeWidth=1.4).encode(alt.Y("value:Q", **y))  # type: ignore[arg-type]
+    line = base.mark_line(strokeWidth=1.4, strokeJoin="round").encode(alt.Y("value:Q", **y))  # type: ignore[arg-type]
     # Dots carry the tooltips, and show where a series is too sparse to make a line.
     dots = line.mark_circle(size=22).encode(
         opacity=alt.value(1 if len(points) <= 30 * len(palette) else 0),

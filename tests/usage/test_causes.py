@@ -29,6 +29,10 @@ def saw(hours):
     return np.where(np.arange(len(hours)) % 2, 94.0, 0)
 
 
+def pause(every_h, minutes, paused, otherwise):
+    return lambda hours: np.where((hours % every_h) * 60 < minutes, paused, otherwise).astype(float)
+
+
 FAULTS = {
     "idle": ("idle_allocations", 1, {"gpu": {"util_pct": 0, "power_w": 60}}),
     "sawtooth": ("storage", 0.5, {"gpu": {"util_pct": saw, "mem_used_mib": 78_000}, **SLOW_DISK}),
@@ -37,16 +41,17 @@ FAULTS = {
     "read ceiling": ("storage", 0.4, {"gpu": {"util_pct": 55}, "disk": {"read_kib_s": 3e6, "util_pct": 100}}),
     "remote files": ("storage", 0.4, {"gpu": {"util_pct": 55}, "net": {"rx_kib_s": 1.15e6}}),
     "all cores": ("cpu", 0.3, {"gpu": {"util_pct": 63, "mem_used_mib": 78_000}, "cpu": {"idle_pct": 2}}),
+    "cores on and off": (
+        "cpu",
+        0.25,
+        {"gpu": {"util_pct": pause(1, 30, 45, 94)}, "cpu": {"idle_pct": pause(1, 30, 0, 62)}},
+    ),
     "steal": ("cpu", 0.45, {"gpu": {"util_pct": 50}, "cpu": {"steal_pct": 25}}),
     "memory": ("gpu_memory", 0.3, {"gpu": {"util_pct": 64, "sm_active_pct": 50, "mem_used_mib": 77_000}}),
     "small kernels": ("low_efficiency", 0.65, {"gpu": WAITING}),
     "fabric": ("communication", 0.6, {"gpu": WAITING, "hosts": PAIR}),
     "slow clock": ("straggler", 0.36, {"only": {("z", "2"): {"sm_clock_mhz": 900, "throttle_reasons": 32}}}),
 }
-
-
-def pause(every_h, minutes, paused, otherwise):
-    return lambda hours: np.where((hours % every_h) * 60 < minutes, paused, otherwise).astype(float)
 
 
 DECOYS = {
@@ -253,3 +258,8 @@ def test_samples_with_no_clock_show_low_efficiency_but_no_hours(ingest_text):
         None,
         approx(0.89, abs=0.02),
     )
+
+
+@sites.given(lambda lab: lab.gpu(0, 0.05, util_pct=100, sm_active_pct=5))
+def test_a_glimpse_proves_nothing(seen):
+    assert (seen.findings, set(seen.not_checked)) == ({}, set(CAUSES))

@@ -33,6 +33,7 @@ def test_unknown_steps_stay_unknown(lab):
     lab.job(10, 10.001)
     assert steps(lab)[3:] == [None, None]
     figure = bottlenecks.waterfall(lab.scope)
+    assert lab.scope.frame(figure.sql).equals(figure.data)
     assert "available, busy or effective" in figure.sentence
     assert any("nvidia-smi" in command for command in figure.commands)
 

@@ -13,6 +13,7 @@ from gpukit._store.usage.weights import REACH_MS
 
 HOUR_MS = 3_600_000
 BATCH_ROWS = 1_500_000
+_SLICE_ROWS = 8  # a slice takes the memory of so many samples, which matters where they are sparse
 _BLOCK_MS = 6 * HOUR_MS
 _HOST = ("cluster", "short_name")
 
@@ -76,7 +77,8 @@ def _halves(survey: pl.DataFrame) -> Iterator[pl.DataFrame]:
     first, last = stale.select(start.min(), last=start.max()).row(0)
     survey = survey.join(stale, on=_HOST, how="semi").filter(start.is_between(first, last))
     names = survey.select(_HOST).unique().sort(_HOST)
-    if survey["rows"].sum() <= BATCH_ROWS or (first == last and names.height == 1):
+    size = (survey["rows"] + _SLICE_ROWS * survey["rows"].clip(0, _BLOCK_MS // HOUR_MS)).sum()
+    if size <= BATCH_ROWS or (first == last and names.height == 1):
         yield survey
     elif last - first >= 24 * HOUR_MS or names.height == 1:
         yield from _halves(survey.filter(start <= (first + last) // 2))

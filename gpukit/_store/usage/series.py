@@ -77,6 +77,7 @@ CPUS = Series(
             from _live_cpu_samples where {condition} and since_boot is not true
         ) group by cluster, host, ts""",
     measures=("cpu_pct", "hottest_core_pct", "iowait_pct", "steal_pct"),
+    derived={"cpu_full_share": pl.col("cpu_pct") >= 95, "core_full_share": pl.col("hottest_core_pct") >= 98},
 )
 
 # Partitions, RAID members and bonded links repeat each other's traffic, so devices are never added up.

@@ -86,16 +86,15 @@ def _read(connection: Connection, series: Series, batch: Batch, labels: pl.DataF
     samples = pl.DataFrame(connection.sql(f"select {columns} from ({rows})")).rechunk()
     hashes, known = samples["label"].to_numpy(), labels["label"].to_numpy()
     place = np.searchsorted(known[:-1], hashes).astype(np.int32)
-    # Logs are nearly always in time order already, and NumPy sorts 16-bit keys in linear time.
+    # NumPy sorts 16-bit keys in linear time, which leaves the sort by time long runs that are in order.
     order = np.argsort(labels["device"].to_numpy().astype(np.uint16)[place], kind="stable")
     # Rows of another cluster's host of the same name have no label here.
     if not (ours := known[place] == hashes).all():
         order = order[ours[order]]
     moment = (labels["device"] * _STRIDE_MS).to_numpy()[place]
     moment += samples["ms"].to_numpy()
+    order = order[np.argsort(moment[order], kind="stable")]
     samples = samples.drop("label", "ms").hstack(pl.DataFrame({"place": place, "moment": moment}))[order]
-    if not samples["moment"].is_sorted():
-        samples = samples.sort("moment", maintain_order=True)
     unknown = [name for name in series.measures if name not in batch.measures]
     return samples.with_columns(pl.lit(None, pl.Float32).alias(name) for name in unknown)
 

@@ -50,7 +50,8 @@ create or replace table _gpu_cells (
 -- A host's CPUs over one slice.
 create or replace table _cpu_slices (
     cluster varchar, short_name varchar, hour timestamptz, started_at timestamptz, sampled_s float,
-    cpu_pct float, hottest_core_pct float, iowait_pct float, steal_pct float
+    cpu_pct float, hottest_core_pct float, iowait_pct float, steal_pct float,
+    cpu_full_share float, core_full_share float -- of the time, in which all CPUs, or one, had nothing to spare
 );
 
 -- A host's busiest disk over one slice.
