@@ -31,11 +31,10 @@ def stakes(findings: pl.DataFrame, name_pools: bool, title: alt.Title) -> theme.
     return _ranked(base, None, "gpu_hours:Q", ",.0f").properties(title=title)
 
 
-def waiting(split: pl.DataFrame, kinds: dict[str, str], title: alt.Title) -> theme.Chart:
-    """`kinds` names what each cause is not a fix for: the rest are blue."""
-    palette = {"More GPUs": theme.ORANGE, "A cheaper fix": theme.BLUE, "Not known": theme.GREY}
-    rows = split.with_columns(takes=pl.col("cause").replace_strict(kinds, default="A cheaper fix"))
-    base = theme.chart(rows).encode(
+def waiting(split: pl.DataFrame, shortage: str, unexplained: str, title: alt.Title) -> theme.Chart:
+    """The two named causes stand apart from those that have a cheaper fix."""
+    palette = dict.fromkeys(split["cause"], theme.BLUE) | {shortage: theme.ORANGE, unexplained: theme.GREY}
+    base = theme.chart(split).encode(
         alt.X("waiting_share:Q", title="Share of the hours that jobs waited (%)", axis=alt.Axis(format="%")),
         alt.Y("cause:N", title=None, sort=None),
         tooltip=[
@@ -44,7 +43,7 @@ def waiting(split: pl.DataFrame, kinds: dict[str, str], title: alt.Title) -> the
             alt.Tooltip("waiting_h:Q", title="Job-hours", format=",.0f"),
         ],
     )
-    color = theme.colors("takes", palette, legend=None)
+    color = theme.colors("cause", palette, legend=None)
     return _ranked(base, color, "waiting_share:Q", ".0%").properties(title=title)
 
 

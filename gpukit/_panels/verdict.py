@@ -11,7 +11,7 @@ from gpukit._verdict.causes.user_limits import describe
 from gpukit._verdict.display import as_html
 from gpukit._verdict.from_jobs import Workings
 from gpukit._verdict.what_if import replayable
-from gpukit._verdict.wording import cause_name, confidence, lower
+from gpukit._verdict.wording import cause_name, confidence, lower, obstacle_name
 
 _MOST_BARS = 10
 
@@ -68,11 +68,10 @@ def waiting(scope: Scope) -> Figure:
         f"{cause}: {words.share(share)} of the waiting{in_pool}",
         "At each moment, what kept each waiting job from starting. An idle GPU explains only one job's wait.",
     )
-    kinds = {cause_name("capacity"): "More GPUs", cause_name("unexplained"): "Not known"}
     return Figure(
         f"Jobs waited {words.count(round(workings.inquiry.waiting.hours), 'hour')} in all. "
         f"{words.share(unexplained)} of that is unexplained: the job had room, and no log says why.",
-        chart=charts.waiting(split, kinds, title),
+        chart=charts.waiting(split, obstacle_name("capacity"), obstacle_name("unexplained"), title),
         data=split,
         notes=[
             "A full pool is not yet a shortage: waste, or a backlog left by a fault, also fills it. "

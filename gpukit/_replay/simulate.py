@@ -48,7 +48,7 @@ def simulate(workload: Workload, cluster: Cluster, pools: Iterable[int] | None =
 
 def node_counts(gpus: Floats, recorded: Ints, node_gpus: Floats) -> Ints:
     """The nodes that each job spans: as recorded, where these nodes allow it."""
-    fewest = np.ceil(gpus / node_gpus.max(initial=1) - 1e-9).astype(np.int64)
+    fewest = np.ceil(gpus / node_gpus.max(initial=1) - 1e-9).clip(max=len(node_gpus)).astype(np.int64)
     return np.maximum(np.maximum(np.minimum(recorded, len(node_gpus)), fewest), 1)
 
 

@@ -77,7 +77,8 @@ def _open(
 ) -> Verdict | Study:
     """The verdict, or the study that leads to it."""
     scope, key = case.scope, (case.cluster, case.pool)
-    if case.workload == "inference":
+    serves = f"select count(*) > 0 from latency_samples where {scope.where('latency_samples')}"
+    if case.workload == "inference" or (case.workload is None and scope.frame(serves).item()):
         return from_samples.inference(case)
     if case.hours.basis == "pool_samples":
         return from_pool_samples.judge(case, fits_of(case.cluster, siblings(scope, *key, "pool_samples")))
@@ -85,10 +86,7 @@ def _open(
         f"select count(*) > 0 from jobs where gpus is distinct from 0 and {scope.where('jobs', time=False)}"
     )
     if not scope.frame(has_jobs).item():
-        has_latency = scope.frame(
-            f"select count(*) > 0 from latency_samples where {scope.where('latency_samples')}"
-        )
-        return from_samples.inference(case) if has_latency.item() else from_samples.from_gpu_samples(case)
+        return from_samples.from_gpu_samples(case)
     if lack := from_samples.shortfall(case):
         return from_samples.too_little(case, *lack)
     pools = siblings(scope, *key, "jobs")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpukit import _words as words
 from gpukit._causes import Finding
 from gpukit._verdict.result import Remedy, Verdict
-from gpukit._verdict.wording import capital, cause_name, lower, remedy_names, span
+from gpukit._verdict.wording import capital, cause_name, lower, obstacle_name, remedy_names, span
 
 _WIDTH = 100
 _MOST_ITEMS = 6
@@ -50,7 +50,7 @@ def _evidence(verdict: Verdict) -> Iterator[str]:
     yield from verdict.evidence
     if verdict.waiting and verdict.target_met is False:
         parts = sorted(verdict.waiting.items(), key=lambda part: -part[1])
-        shares = (f"{lower(cause_name(cause))} {words.share(share)}" for cause, share in parts)
+        shares = (f"{lower(obstacle_name(cause))} {words.share(share)}" for cause, share in parts)
         yield f"The waiting, by what stood in the way: {', '.join(shares)}."
     if verdict.pools and (needed := verdict.pools[0].gpus_needed):
         condition = f", if you {remedy_names(needed.assumes)}" if needed.assumes else ""

@@ -19,6 +19,7 @@ T = TypeVar("T")
 # The share of the fleet's GPUs from which pools that cannot be judged make the whole unknown.
 _UNJUDGED_SHARE = 0.5
 _UNJUDGED_AND_TROUBLED_SHARE = 0.1
+_STANDINGS = ("no", "marginal", "unknown and troubled", "yes, once fixed", "mostly unknown", "yes", "unknown")
 
 
 def no_pools(scope: Scope) -> Verdict:
@@ -41,7 +42,8 @@ def combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
     ranked = worst_first(pools)
     worst = ranked[0]
     waits, hours = optional(wait_summary, scope), optional(allocation, whole_pool(scope))
-    met = [pool.target_met for pool in pools if pool.target_met is not None]
+    judged = [worst, *(pool for pool in ranked if pool.enough != "unknown")]
+    met = [pool.target_met for pool in judged if pool.target_met is not None]
     return replace(
         worst,
         headline=_headline(ranked),
@@ -50,7 +52,7 @@ def combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
         since=hours.since if hours else None,
         until=hours.until if hours else None,
         gpus=hours.gpus if hours else None,
-        target_met=False if worst.target_met is False else _all_met(ranked) if met else None,
+        target_met=all(met) if met else None,
         on_time_share=waits.on_time_share if waits else None,
         allocated_share=hours.allocated_share if hours else None,
         gpus_needed=_gpus_needed(ranked),
@@ -69,31 +71,32 @@ def worst_first(pools: Sequence[Verdict]) -> list[Verdict]:
     total = sum(pool.gpus or 0 for pool in pools) or 1
     unjudged = sum(pool.gpus or 0 for pool in pools if pool.enough == "unknown") / total
 
-    def rank(pool: Verdict) -> tuple[float, bool, bool, float]:
-        troubled = pool.target_met is False or (
-            pool.enough == "unknown" and pool.cause == "unknown" and _measured(pool)
-        )
-        order = {"no": 0, "marginal": 1, "yes": 3 if troubled else 5, "unknown": 6}[pool.enough]
-        if pool.enough == "unknown":
-            weighty = pool.trust == "red" or (pool.gpus or 0) / total >= _UNJUDGED_AND_TROUBLED_SHARE
-            order = 2 if troubled and weighty else 4 if unjudged > _UNJUDGED_SHARE else 6
+    def standing(pool: Verdict) -> str:
+        if pool.enough == "yes":
+            return "yes, once fixed" if pool.target_met is False else "yes"
+        if pool.enough != "unknown":
+            return pool.enough
+        weighty = pool.trust == "red" or (pool.gpus or 0) / total >= _UNJUDGED_AND_TROUBLED_SHARE
+        if weighty and _troubled(pool):
+            return "unknown and troubled"
+        return "mostly unknown" if unjudged > _UNJUDGED_SHARE else "unknown"
+
+    def rank(pool: Verdict) -> tuple[int, bool, float]:
         at_stake = sum(finding.gpu_hours or 0 for finding in pool.findings if finding.cause == pool.cause)
         return (
-            order,
+            _STANDINGS.index(standing(pool)),
             pool.cause in ("none", "unknown"),
-            pool.trust == "untestable",
             -(at_stake or pool.gpus or 0),
         )
 
     return sorted(pools, key=rank)
 
 
-def _measured(pool: Verdict) -> bool:
-    return bool(pool.evidence) and pool.target_met is None
-
-
-def _all_met(pools: Sequence[Verdict]) -> bool:
-    return not any(pool.target_met is False and pool.enough != "unknown" for pool in pools)
+def _troubled(pool: Verdict) -> bool:
+    """It misses its target or, having none, its samples show a strain that nothing explains."""
+    if pool.target_met is None:
+        return pool.cause == "unknown" and bool(pool.evidence)
+    return not pool.target_met
 
 
 def _headline(ranked: Sequence[Verdict]) -> Headline:

@@ -13,7 +13,7 @@ def expected_share(recorded: float, plain: float, changed: float) -> float:
     or no remedy and no size could reach the target.
     """
     stretch = (1 - recorded) / (1 - plain) if recorded < plain < changed else 1
-    return min(max(recorded + (changed - plain) * stretch, 0), 1)
+    return min(max(round(recorded + (changed - plain) * stretch, 9), 0), 1)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Forecast:
                 )
             elif recorded >= self.target and replayed < self.target:
                 shares.append(replayed)
-        return min(shares)
+        return min(shares, default=1)
 
     def starves(self, base: Trial, changed: Trial) -> bool:
         """Whether the largest jobs would pay for the others' gain."""

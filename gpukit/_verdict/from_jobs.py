@@ -10,7 +10,7 @@ from gpukit._causes import Finding, NotChecked
 from gpukit._verdict import causes, remedies, wording
 from gpukit._verdict.case import Case, costliest_first
 from gpukit._verdict.causes import capacity, user_limits
-from gpukit._verdict.causes.suspect import Inquiry, Suspect
+from gpukit._verdict.causes.suspect import CONFIGURATION, Inquiry, Suspect
 from gpukit._verdict.forecast import Forecast
 from gpukit._verdict.queue import names_hosts
 from gpukit._verdict.remedies import Plan
@@ -125,6 +125,8 @@ def _replayed(workings: Workings, plan: Plan, sizing: Sizing) -> _Answer:
     if has_grown and sizing.low is not None and sizing.low <= (hours.gpus or 0):
         return _Answer("marginal", "capacity", wording.grown(case))
     advice = wording.purchase(case, sizing, workings.inquiry.study.node_size)
+    if faults := [s.cause for s in plan.suspects if s.direct and s.cause not in CONFIGURATION]:
+        advice += f" Meanwhile, {wording.remedy_names(faults)}: that may shrink the order."
     finding = capacity.finding(workings.inquiry, hours.allocated_share, advice)
     return _Answer("no", "capacity", wording.too_few(case, plan, gpus_needed(sizing), advice), (finding,))
 
@@ -191,7 +193,7 @@ def _evidence(workings: Workings) -> list[str]:
         )
     if plan and plan.starving:
         lines.append(
-            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs, and gets no credit."
+            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs: no credit."
         )
     if sizing and sizing.with_unserved and sizing.low != sizing.high:
         lines.append("The higher size also serves the jobs that waited past the target and never ran.")

@@ -9,8 +9,10 @@ from gpukit._scope import Scope
 from gpukit._verdict import wording
 from gpukit._verdict.case import NO_JOBS, Case
 from gpukit._verdict.causes import pool_walls
+from gpukit._verdict.from_samples import too_little
 from gpukit._verdict.result import Headline, Verdict
 
+_INGEST_JOBS = "Ingest the scheduler's job history before buying: it gives the cause and the size."
 _CONFIDENCE = (
     "Moderate. The answer rests on samples of the queue. Without a history of jobs nothing can be replayed, "
     "and no size is given: a backlog counts again in every sample."
@@ -63,13 +65,17 @@ from balances group by pool order by idle desc, pool""")
 def judge(case: Case, fits: Fits | None) -> Verdict:
     least_days, target = case.site.thresholds.min_days, case.site.target.share
     if fits is None or case.pool not in fits.apart:
-        return _unknown(
-            case, "The samples do not tell both the pool's size and the GPUs that were waited for."
+        return too_little(
+            case,
+            "The samples do not tell both the pool's size and the GPUs that were waited for.",
+            _INGEST_JOBS,
         )
     if case.hours.days < least_days:
         covered = words.duration(case.hours.days * 86400)
-        return _unknown(
-            case, f"The samples cover {covered}; a verdict takes {words.count(least_days, 'day')}."
+        return too_little(
+            case,
+            f"The samples cover {covered}; a verdict takes {words.count(least_days, 'day')}.",
+            _INGEST_JOBS,
         )
     own = f"Running and waiting jobs fit in {case.pool} {words.share(fits.apart[case.pool])} of the time"
     pooled = f"in the {len(fits.apart)} pools taken as one, {words.share(fits.together)}"
@@ -93,11 +99,10 @@ def judge(case: Case, fits: Fits | None) -> Verdict:
         )
         headline = Headline(answer, why, f"{walls[0].advice} Buy nothing.")
         return case.verdict("yes", "pool_walls", headline, _CONFIDENCE, findings=walls, **known)
-    action = "Ingest the scheduler's job history before buying: it gives the cause and the size."
     if (case.hours.allocated_share or 0) > case.site.thresholds.full_share:
-        headline = Headline(f"No: {wording.the_gpus(case.hours.gpus)} cannot keep up.", reason, action)
+        headline = Headline(f"No: {wording.the_gpus(case.hours.gpus)} cannot keep up.", reason, _INGEST_JOBS)
         return case.verdict("no", "capacity", headline, _CONFIDENCE, findings=walls, **known)
-    headline = Headline("Unknown: jobs wait, but the pool is not full.", reason, action)
+    headline = Headline("Unknown: jobs wait, but the pool is not full.", reason, _INGEST_JOBS)
     return case.verdict(
         "unknown", waste.cause if waste else "unknown", headline, _CONFIDENCE, findings=walls, **known
     )
@@ -114,13 +119,4 @@ def _walls(case: Case, fits: Fits, reason: str) -> Finding:
         summary=f"Jobs queue in {case.pool} while other pools' GPUs sit idle.",
         evidence=(reason,),
         advice=pool_walls.advice(case.pool, [pool for pool in fits.lenders if pool != case.pool]),
-    )
-
-
-def _unknown(case: Case, reason: str) -> Verdict:
-    headline = Headline(
-        "Unknown: the record is too thin to judge.", reason, "Ingest the scheduler's job history."
-    )
-    return case.verdict(
-        "unknown", "unknown", headline, "None: nothing is concluded from this record.", not_checked=NO_JOBS
     )

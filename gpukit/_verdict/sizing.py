@@ -123,7 +123,7 @@ class Curve:
 
 def _in_proportion(late: float, replayed: float, real: float) -> float:
     """The on-time share, if lateness is overstated by as much as `replayed` overstates `real`."""
-    return 1 - late * (real / replayed if replayed > real else 1)
+    return round(1 - late * (real / replayed if replayed > real else 1), 9)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gpukit._verdict.from_jobs import Workings
 from gpukit._verdict.result import Verdict
 from gpukit._verdict.sizing import Curve
 from gpukit._verdict.study import Trial
-from gpukit._verdict.wording import capital, cause_name
+from gpukit._verdict.wording import capital, cause_name, obstacle_name
 
 RECORDED = "Recorded"
 _CURVE_POINTS = 16
@@ -44,7 +44,9 @@ def weekly_shares(workings: Workings) -> pl.DataFrame:
 
 def waiting(workings: Workings) -> pl.DataFrame:
     split = workings.inquiry.waiting
-    rows = [(cause_name(cause), part.share, part.share * split.hours) for cause, part in split.parts.items()]
+    rows = [
+        (obstacle_name(cause), part.share, part.share * split.hours) for cause, part in split.parts.items()
+    ]
     schema = {"cause": pl.String, "waiting_share": pl.Float64, "waiting_h": pl.Float64}
     return pl.DataFrame(rows, schema, orient="row").sort("waiting_share", descending=True)
 

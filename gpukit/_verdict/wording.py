@@ -35,6 +35,11 @@ def cause_name(cause: str) -> str:
     return CAUSES[cause][0]
 
 
+def obstacle_name(cause: str) -> str:
+    """A full pool is not yet a shortage: waste fills it too."""
+    return "No GPUs free" if cause == "capacity" else cause_name(cause)
+
+
 def remedy_names(causes: Iterable[str]) -> str:
     return words.listing(CAUSES[cause][1] for cause in causes)
 
@@ -164,13 +169,14 @@ def record(case: Case) -> list[str]:
             f"waited {words.duration(waits.p95_wait_s)} or more."
         )
     if waits and (never := waits.pending_jobs + waits.abandoned_jobs):
+        pending = f", {words.number(waits.pending_jobs)} of them still pending" if waits.pending_jobs else ""
+        late = words.number(waits.censored_late_jobs)
         lines.append(
-            f"{words.count(never, 'more job')} never ran, {words.number(waits.censored_late_jobs)} of them "
-            f"after waiting past the target{f'; {waits.pending_jobs:,} still wait' * bool(waits.pending_jobs)}."
+            f"{words.count(never, 'more job')} never ran{pending}; {late} had waited past the target."
         )
     if case.hours.allocated_share is not None:
         lines.append(
-            f"Jobs{case.in_pool} held {words.share(case.hours.allocated_share, 1)} of the available GPU-hours."
+            f"Jobs{case.in_pool} held {words.share(case.hours.allocated_share, 1)} of the available GPU time."
         )
     return lines
 

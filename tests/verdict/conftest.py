@@ -29,7 +29,17 @@ def write_site(folder, jobs, capacity, days=14, toml="", files=None):
     with (folder / "jobs.csv").open("w", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(
-            "job_id submitted_at started_at ended_at gpus user_name hosts pool requested_gpus".split()
+            [
+                "job_id",
+                "submitted_at",
+                "started_at",
+                "ended_at",
+                "gpus",
+                "user_name",
+                "hosts",
+                "pool",
+                "requested_gpus",
+            ]
         )
         for day in range(days):
             for number, job in enumerate(Job(*job) for job in jobs):

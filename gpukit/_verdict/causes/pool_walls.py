@@ -30,6 +30,6 @@ def merging(study: Study) -> Step:
 
 def advice(borrower: str, lenders: Sequence[str]) -> str:
     return (
-        f"Let {borrower} borrow idle GPUs from {words.listing(lenders, 3)}, and let the owners take them back "
+        f"Let {borrower} borrow idle GPUs from {words.listing(lenders, 3)}, and let owners take them back "
         "(Slurm: overlapping partitions with preemption; Kueue: a cohort)."
     )
