@@ -60,7 +60,7 @@ select total_s / 86400 as days, mean_gpus, peak_gpus, max(wanted) as highest_gpu
     sum(seconds * (wanted > mean_gpus + 1e-6)::int) / total_s as above_mean_share,
     1 - sum(least(wanted, peak_gpus) * seconds) / nullif(peak_gpus * total_s, 0) as idle_at_peak_share,
     sum(seconds * (wanted > installed)::int) / total_s as above_capacity_share,
-    (select sum(jobs) from daily) * 86400 / total_s as jobs_per_day,
+    (select sum(jobs) from daily) * 86400 / greatest(total_s, 86400) as jobs_per_day,
     (select max(jobs)::bigint from daily) as busiest_day_jobs,
     (select max(longest_s) from daily) as longest_job_s
 from levels, overall, peak group by total_s, mean_gpus, peak_gpus""")

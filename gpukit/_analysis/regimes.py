@@ -68,14 +68,16 @@ def memory_kinds(scope: Scope) -> dict[Memory, tuple[int, float]]:
 
 
 def plane(scope: Scope, memory: Memory | None = None) -> Plane:
-    kinds = memory_kinds(scope)
+    # The whole fleet's kinds are quick to find, and will do for a host or a user if there is only one.
+    kinds = memory_kinds(scope.narrow(host=None, user=None))
+    if len(kinds) > 1 and (scope.selection.host or scope.selection.user):
+        kinds = memory_kinds(scope)
     if not kinds:
         raise no_samples(scope)
     memory = memory or next(iter(kinds))
     if memory not in kinds:
         raise MissingDataError("No selected sample tells memory in that way.")
-    samples, highest = kinds[memory]
-    height, top = _grid(memory, highest)
+    height, top = _grid(memory, kinds[memory][1])
     areas = regime_areas(scope.site.thresholds, memory, top, height)
     regime = " ".join(
         f"when util_pct < {util_to} and memory < {memory_to} and util_pct >= {util_from} "
@@ -89,13 +91,15 @@ def plane(scope: Scope, memory: Memory | None = None) -> Plane:
 select util_pct, memory, case {regime} end as regime, samples, gpu_hours,
     weight / sum(weight) over () as share
 from ({_weighed("cells")}) order by util_pct, memory""")
+    if cells.is_empty():
+        raise no_samples(scope)
     totals = cells.group_by("regime").agg(pl.sum("share", "gpu_hours"))
     timed = cells["gpu_hours"].count() > 0
     regimes = areas.join(totals, on="regime", how="left", maintain_order="left").with_columns(
         pl.col("share").fill_null(0), gpu_hours=pl.col("gpu_hours").fill_null(0) if timed else None
     )
-    left_out = sum(count for count, _ in kinds.values()) - samples
-    return Plane(memory, height, top, samples, left_out, timed, cells, regimes, sql)
+    left_out = sum(count for kind, (count, _) in kinds.items() if kind != memory)
+    return Plane(memory, height, top, int(cells["samples"].sum()), left_out, timed, cells, regimes, sql)
 
 
 def regime_areas(limits: Thresholds, memory: Memory, top: float, height: float) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """How long GPU jobs waited to start, with the waits that have no end beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
@@ -44,6 +44,7 @@ class Waits:
     censored_mean_wait_s: float | None
     strict_on_time_share: float | None
     unknown_gpu_jobs: int
+    sql: str = field(repr=False)
 
     @property
     def never_started(self) -> str:
@@ -110,7 +111,8 @@ from waited{f" group by all order by {order}" if by else ""}""")
 
 
 def wait_summary(scope: Scope, *, target_s: float | None = None) -> Waits:
-    return Waits(**waits(scope, target_s=target_s).data.row(0, named=True))
+    data, sql = waits(scope, target_s=target_s)
+    return Waits(**data.row(0, named=True), sql=sql)
 
 
 def waits_over_time(scope: Scope, unit: str | None, *, target_s: float | None = None) -> tuple[str, Result]:

@@ -31,7 +31,10 @@ class Window:
 def covered_sql(scope: Scope) -> str:
     """The selected stretches in which each pool's use is on record: cluster, pool, basis, since, until."""
     selection = scope.selection
-    pools = scope.narrow(gpu_model=None).where("_coverage")
+    pools = "false" if selection.host else scope.where("_coverage")
+    if selection.host or selection.gpu_model:
+        chosen = f"select cluster, pool from _gpu_hosts where {scope.where('_gpu_hosts')}"
+        pools = f"({pools} or (cluster, pool) in ({chosen}))"
     if selection.user or selection.host:
         pools += " and basis = 'jobs'"  # a pool's samples name neither
     since, until = literal(selection.since), literal(selection.until)

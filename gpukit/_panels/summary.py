@@ -11,7 +11,7 @@ from gpukit._analysis.allocation import Allocation, allocation, capacity_warning
 from gpukit._analysis.bands import busy
 from gpukit._analysis.equivalents import equivalent_hours
 from gpukit._analysis.rules import rules as read_rules
-from gpukit._analysis.waits import Waits, wait_summary, waits
+from gpukit._analysis.waits import Waits, wait_summary
 from gpukit._analysis.window import no_history
 from gpukit._errors import MissingDataError
 from gpukit._panels import Figure, Stat, Table, panel
@@ -45,7 +45,7 @@ def key_figures(scope: Scope) -> Figure:
             f"of the time on {words.count(sampled['gpus'], 'sampled GPU')}",
         )
         if worked
-        else Stat("Busy", words.UNKNOWN, "no GPU samples")
+        else Stat("Busy", words.UNKNOWN, "no GPU samples here")
     )
     figures = {
         "gpus": held and held.gpus,
@@ -55,11 +55,11 @@ def key_figures(scope: Scope) -> Figure:
         "mean_wait_s": waited and waited.mean_wait_s,
     }
     period = f"{words.period(held.since, held.until, scope.timezone)}. " if held else ""
-    queries = [held and held.sql, worked and worked.sql, waited and waits(scope).sql]
+    queries = [found.sql for found in (held, worked, waited) if found]
     return Figure(
         f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel.",
         data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
-        sql=";\n\n".join(filter(None, queries)),
+        sql=";\n\n".join(queries),
         stats=[*_held(held), busy_stat, *_waited(scope, waited)],
         notes=[waited.censored] if waited else [],
     )
@@ -67,7 +67,7 @@ def key_figures(scope: Scope) -> Figure:
 
 def _held(held: Allocation | None) -> list[Stat]:
     if held is None:
-        return [Stat("Allocated", words.UNKNOWN, "no job history")]
+        return [Stat("Allocated", words.UNKNOWN, "no job history here")]
     pools = held.pools
     models = pools["gpu_model"].drop_nulls().unique()
     what = models[0] if len(models) == 1 and len(pools) == 1 else f"in {words.count(len(pools), 'pool')}"
@@ -80,7 +80,7 @@ def _held(held: Allocation | None) -> list[Stat]:
 
 def _waited(scope: Scope, waited: Waits | None) -> list[Stat]:
     if waited is None:
-        return [Stat("On time", words.UNKNOWN, "no waits recorded")]
+        return [Stat("On time", words.UNKNOWN, "no waits recorded here")]
     target = scope.site.target
     return [
         Stat(

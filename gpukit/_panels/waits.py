@@ -50,9 +50,10 @@ def waits(
     undrawn = total.jobs - int(data["jobs"].sum())
     early = f"Counted, but not drawn: {words.count(undrawn, 'job')} submitted before the record begins."
     missed = len(judged.filter(pl.col(column) < target))
+    record = f"missed in {missed} of {words.count(len(judged), by)}" if missed else f"met in every {by}"
     title = theme.title(
         f"{words.share(share)} of {weight} started within {words.duration(target_s)}; the "
-        f"{words.share(target)} target was missed in {missed} of {words.count(len(judged), by)}",
+        f"{words.share(target)} target was {record}",
         f"GPU jobs by the {by} of their submission. A wait runs from eligibility to start.",
     )
     return Figure(
