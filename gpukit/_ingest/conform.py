@@ -25,11 +25,9 @@ _POSSIBLE: dict[str, tuple[float, float]] = {
 _POSSIBLE_TIMES = (datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
 
 
-def conform(rows: Rows, log: Log, host: str | None) -> pl.DataFrame:
-    """`host` overrules the file's own; without it the file's name fills in where the file names none."""
+def checked(rows: Rows, log: Log) -> pl.DataFrame:
     table, frame = rows
     types = COLUMNS[table]
-    frame = _with_labels(frame, table, log, host)
     if table in SERIES_KEYS or table == "node_records":
         frame = _with_clock(frame, table, log)
     frame = frame.select(
@@ -43,7 +41,9 @@ def conform(rows: Rows, log: Log, host: str | None) -> pl.DataFrame:
     return frame
 
 
-def _with_labels(frame: pl.DataFrame, table: str, log: Log, host: str | None) -> pl.DataFrame:
+def labelled(rows: Rows, log: Log, host: str | None) -> pl.DataFrame:
+    """`host` overrules the file's own; without it the file's name fills in where the file names none."""
+    table, frame = rows
     options = log.options
     labels = {"cluster": options.cluster, "pool": options.pool, "run": log.name}
     if "host" in SERIES_KEYS.get(table, ()):

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 from msgspec import structs
 
 from gpukit._errors import GpukitError
-from gpukit._ingest.conform import conform
+from gpukit._ingest.bundles import Share
+from gpukit._ingest.conform import checked, labelled
 from gpukit._ingest.planning import Task
 from gpukit._ingest.sources import Resume, Source
 from gpukit._readers import prefixes
 from gpukit._readers.date_order import DateOrderChangedError
-from gpukit._readers.format import Format
+from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
 from gpukit._readers.registry import FORMATS
 
@@ -43,13 +44,15 @@ class End:
 Event = Begin | Batch | End
 
 
-def parse(task: Task, on_progress: Callable[[int], None] = lambda done: None) -> Iterator[Event]:
+def parse(
+    task: Task, share: Share | None = None, on_progress: Callable[[int], None] = lambda done: None
+) -> Iterator[Event]:
     """`End` always comes last. `Begin` waits for the first rows, so a failed reading replaces nothing."""
     reading = _Reading(task, on_progress)
     problem = None
     try:
         try:
-            yield from reading.events()
+            yield from reading.events_of(share) if share else reading.events()
         except DateOrderChangedError as changed:
             reading = _Reading(task, on_progress, changed.order)
             yield from reading.events()
@@ -79,9 +82,15 @@ class _Reading:
         for log, host in self._logs():
             for rows in self._format.read(log):
                 if len(rows.frame):
-                    yield from self._batch(rows.table, conform(rows, log, host))
+                    yield from self._batch(
+                        rows.table, labelled(Rows(rows.table, checked(rows, log)), log, host)
+                    )
                 yield from self._rejected()
         yield from self._rejected()
+
+    def events_of(self, share: Share) -> Iterator[Event]:
+        self._log.memory = share.memory
+        yield from self._batch(share.rows.table, labelled(share.rows, self._log, None))
 
     def _logs(self) -> Iterator[tuple[Log, str | None]]:
         if not self._task.prefixed:
@@ -105,11 +114,13 @@ class _Reading:
         self._counts[counted] += len(frame)
         if self._log.torn:
             self._torn_counts[counted] += int((frame["line"] > self._log.memory.position.line).sum())
-        source_id = pl.repeat(self._task.source.source_id, len(frame), dtype=pl.Int32, eager=True)
-        yield Batch(table, frame.hstack([source_id.alias("source_id")]), self._log.torn)
+        source_id = pl.Series("source_id", [self._task.source.source_id], pl.Int32).new_from_index(
+            0, len(frame)
+        )
+        yield Batch(table, frame.hstack([source_id]), self._log.torn)
 
     def outcome(self, *, complete: bool) -> Source:
-        log, source = self._log, deepcopy(self._task.source)
+        log, source = self._log, replace(self._task.source, bookmark=replace(self._task.source.bookmark))
         source.row_count, source.reject_count = self._counts["rows"], self._counts["rejects"]
         source.torn_line = log.memory.position.line + 1 if log.torn else None
         source.bookmark.complete = complete

@@ -33,6 +33,7 @@ class Task:
     earlier: Source | None  # what it replaces or continues
     resume: Resume | None
     prefixed: bool
+    header: bytes | None  # a first line that says all about how to read each of the others
 
 
 @dataclass
@@ -126,21 +127,32 @@ class Planner:
         self, file: Found, log: Log, earlier: Source | None, heads: list[str], stat: tuple[int, int]
     ) -> Task:
         flags, log.options = self._options(file, earlier)
-        format, prefixed = _identify(log)
+        header, plain = _self_describing(log)
+        format, prefixed = (plain, False) if plain else _identify(log)
         uuid = _first_uuid(log)
         name = earlier.bookmark.name if earlier else self._name_of_machine(uuid) or log.name
         fingerprint = fingerprints.take(file.path, sampled=registry.FORMATS[format].resumable)
         bookmark = Bookmark(name, flags, log.options, heads, fingerprint, stat, first_uuid=uuid)
-        bookmark.clocked = log.has(r"\d:\d\d:\d\d")
+        bookmark.clocked = bool(header) or log.has(r"\d:\d\d:\d\d")
         source_id = earlier.source_id if earlier else max(self._sources, default=0) + 1
         goes_on = earlier and earlier.format == format and self._is_settled(earlier, file)
         resume = earlier.bookmark.resume if earlier and goes_on else None
-        return Task(file, Source(source_id, file.key, format, bookmark), earlier, resume, prefixed)
+        return Task(file, Source(source_id, file.key, format, bookmark), earlier, resume, prefixed, header)
 
     def _name_of_machine(self, uuid: str | None) -> str | None:
         """Exports of one machine may go by any names, but they list the same card first."""
         marks = (source.bookmark for source in self._sources.values())
         return next((m.options.host or m.name for m in marks if m.first_uuid == uuid), None) if uuid else None
+
+
+def _self_describing(log: Log) -> tuple[bytes, str] | tuple[None, None]:
+    """The first line and the format, where that line alone settles it."""
+    options = log.options
+    for format in registry.FORMATS.values():
+        found = format.plain_start and format.plain_start.match(log.head_bytes)
+        if found and options.format in (None, format.name) and not (options.fields or options.map):
+            return found[0], format.name
+    return None, None
 
 
 def _identify(log: Log) -> tuple[str, bool]:
@@ -162,7 +174,7 @@ def _identify(log: Log) -> tuple[str, bool]:
 
 
 def _first_uuid(log: Log) -> str | None:
-    found = _UUID.search(log.head_text, 0, 16384)
+    found = _UUID.search(log.head_bytes[:16384].replace(b"\0", b"").decode("ascii", "ignore"))
     return found[1] if found and len(set(found[1])) > 9 else None  # blanked ones are alike on all machines
 
 

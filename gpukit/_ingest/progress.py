@@ -24,11 +24,13 @@ class ProgressBar:
         if self._bar:
             self._bar.stop()
 
-    def show(self, doing: str, done_bytes: int) -> None:
+    def show(self, doing: str, done_bytes: int, of_this_file: int = 0) -> None:
         if self._watched and not self._bar and time.monotonic() - self._started > _QUIET_S:
             self._bar = self._start()
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], description=doing[-40:], completed=done_bytes)
+            self._bar.update(
+                self._bar.task_ids[0], description=doing[-40:], completed=done_bytes + of_this_file
+            )
 
     def _start(self) -> "Progress":
         from rich import progress

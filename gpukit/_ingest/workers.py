@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._errors import GpukitError
 from gpukit._ingest import parsing
+from gpukit._ingest.bundles import with_shares
 from gpukit._ingest.parsing import Batch, End, parse
 from gpukit._ingest.planning import Task
 from gpukit._ingest.progress import ProgressBar
@@ -45,9 +47,10 @@ Reading = tuple[Task, Iterator[Event]]
 def here(tasks: list[Task], bar: ProgressBar) -> Iterator[Reading]:
     def every_event() -> Iterator[Event]:
         done = 0
-        for task in tasks:
-            yield from parse(task, lambda read, at=done, name=task.file.shown: bar.show(name, at + read))  # type: ignore[misc]
+        for task, share in with_shares(tasks):
+            yield from parse(task, share, partial(bar.show, task.file.shown, done))
             done += task.source.bookmark.stat[0]
+            bar.show(task.file.shown, done)
 
     events = _one_ahead(every_event())
     for task in tasks:

@@ -16,6 +16,7 @@ from gpukit._store.transaction import transaction
 
 # Four of DuckDB's row groups. Fewer rows a commit would pass through its log and be written twice.
 COMMIT_ROWS = 4 * 122_880
+_COMMIT_BATCHES = 1000
 
 Extent = dict[str, Any]  # a row of `_extents`
 
@@ -26,9 +27,9 @@ def extents_of(table: str, frame: pl.DataFrame, pool: str | None) -> list[Extent
     ts = pl.col("ts") if "ts" in frame else pl.lit(None, COLUMNS[table]["ts"])
     span = {"first_at": ts.min(), "last_at": ts.max(), "clockless": ts.has_nulls()}
     # Most batches are of one host, and comparing is far quicker than grouping.
-    if all(frame[name].eq_missing(frame[name][0]).all() for name in labels):
-        groups = frame.select(pl.col(labels).first(), **span)
-    else:
+    alike = pl.all_horizontal(pl.col(name).eq_missing(pl.first(name)).all() for name in labels)
+    groups = frame.select(pl.first(*labels), **span, alike=alike)
+    if not groups.drop_in_place("alike").item():
         groups = frame.group_by(labels).agg(**span)
     extents = []
     for group in groups.iter_rows(named=True):
@@ -67,7 +68,7 @@ class Writer:
         self._frames[table].append(frame)
         if table in SERIES_KEYS:
             self._extents += extents_of(table, frame, pool)
-        if sum(map(len, self._frames[table])) >= COMMIT_ROWS:
+        if sum(map(len, self._frames[table])) >= COMMIT_ROWS or len(self._frames[table]) >= _COMMIT_BATCHES:
             self.commit()
 
     def add_outside(self, extents: list[Extent]) -> None:

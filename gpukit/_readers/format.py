@@ -1,5 +1,6 @@
 """What a reader is, and what it yields."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -31,3 +32,6 @@ class Format:
     # A grown log is read afresh, unless its reader keeps all it knows in `log.state` and yields each
     # block's rows before it asks for the next: then only the new bytes are read.
     resumable: bool = False
+    # Matches a first line under which every row stands alone, with its own time and device. Small files that
+    # start with the same one are parsed together.
+    plain_start: re.Pattern[bytes] | None = None

@@ -33,7 +33,7 @@ def logs(tmp_path):
 
 def everything(fleet):
     tables = ("gpu_samples", "jobs", "job_usage", "rejects", "sources")
-    kept = "columns(c -> c != 'ingested_at')"
+    kept = "columns(lambda c: c != 'ingested_at')"
     return [fleet.sql(f"select {kept} from {table} order by all").rows() for table in tables]
 
 

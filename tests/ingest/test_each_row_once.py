@@ -160,3 +160,19 @@ def test_removing_everything_leaves_every_table_empty(sample_fleet, tmp_path):
     assert {table for table in tables if total(fleet, table)} == {"_meta", "_default_cluster"}
     with pytest.raises(GpukitError, match="Nothing was ingested from"):
         fleet.remove("never.csv")
+
+
+@pytest.mark.parametrize(
+    "oddity", ["", "torn, line\n", "2026/04/01 00:00:00.000, 0, 900 %, 1 MiB, 2 MiB\n", "\n"]
+)
+def test_small_files_read_together_are_as_if_read_one_by_one(new_fleet, logs, oddity):
+    together, singly = new_fleet("together"), new_fleet("singly")
+    for number, ticks in enumerate((3, 2000, 5)):
+        (logs / f"n{number}.csv").write_text(smi_log(0, ticks, salt=number) + oddity * (number == 0))
+        singly.ingest(logs / f"n{number}.csv", timezone="Asia/Tokyo")
+    together.ingest(logs, timezone="Asia/Tokyo")
+    append(logs / "n1.csv", smi_rows(2000, 2001))
+    for fleet in (together, singly):
+        assert new_rows(fleet.ingest(logs)) == 2
+    for query in ("from gpu_samples", "from rejects", "select * exclude (ingested_at) from sources"):
+        assert together.sql(f"{query} order by all").equals(singly.sql(f"{query} order by all"))

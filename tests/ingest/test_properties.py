@@ -20,7 +20,7 @@ BY_FORMAT = {
 
 def contents(fleet):
     with fleet._scope.database.reading():
-        kept = "columns(c -> c not in ('source_id', 'log_order'))"
+        kept = "columns(lambda c: c not in ('source_id', 'log_order'))"
         return {table: fleet.sql(f"select {kept} from {table} order by all").rows() for table in TABLES}
 
 

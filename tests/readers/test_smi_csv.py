@@ -179,3 +179,8 @@ def test_fields_stand_in_for_a_header(ingest_text, header):
 def test_too_few_fields_are_named(ingest_text):
     ingest_text(smi_rows(0, 3), fields="timestamp,utilization.gpu")
     assert "names 2 fields, but the lines have 5" in str(ingest_text.receipt)
+
+
+def test_a_spreadsheets_day_number_is_not_taken_for_1970(ingest_text):
+    fleet = ingest_text("timestamp,utilization.gpu\n46381.48,5\n")
+    assert (total(fleet), rejected(fleet)) == (0, [2])

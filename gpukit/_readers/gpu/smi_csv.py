@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import UTC, datetime
 
 import polars as pl
 
@@ -17,6 +18,8 @@ from gpukit._readers.gpu.smi_lines import Segment, segments
 from gpukit._readers.gpu.smi_ticks import MOST_GPUS, Ticks, find_ticks
 from gpukit._readers.log import Log
 from gpukit._readers.numbers import is_missing, text_or_null
+
+_BEFORE_ANY_GPU = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def has_header(log: Log) -> bool:
@@ -51,10 +54,7 @@ def _samples(log: Log, segment: Segment) -> pl.DataFrame:
     rows = _without_strays(log, to_columns(log, cells, segment.fields), cells)
     dated_by_lines = "ts" not in rows
     if not dated_by_lines:
-        rows = rows.with_columns(ts=log.times(rows["ts"], by=rows.get_column("host", default=None)))
-        if rows["ts"].has_nulls():
-            log.reject_all(rows.filter(pl.col("ts").is_null()), "its timestamp is not a time")
-            rows = rows.drop_nulls("ts")
+        rows = _with_times(log, rows)
     if "gpu" in rows and not dated_by_lines:
         return _with_tidy_labels(rows)
     rows = _mark_openings(log, rows, segment.markers)
@@ -65,6 +65,17 @@ def _samples(log: Log, segment: Segment) -> pl.DataFrame:
     if dated_by_lines and len(rows):
         rows = _date_first_tick(log, rows)
     return _with_tidy_labels(rows).drop("opens", "dated")
+
+
+def _with_times(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
+    times = log.times(rows["ts"], by=rows.get_column("host", default=None))
+    # A spreadsheet's day number would otherwise pass as a moment of 1970.
+    known = (times > _BEFORE_ANY_GPU).fill_null(False)
+    if known.all():
+        return rows.with_columns(ts=times)
+    reason = pl.format("its timestamp, '{}', is not a date and time", pl.col("ts").fill_null(""))
+    log.reject_all(rows.filter(~known), reason)
+    return rows.with_columns(ts=times).filter(known)
 
 
 def _without_cut_value(log: Log, cells: pl.DataFrame) -> pl.DataFrame:
@@ -165,4 +176,5 @@ FORMAT = Format(
     detect=detect,
     read=read,
     resumable=True,
+    plain_start=re.compile(rb"timestamp(?=.*, (index|uuid),)(?=.*, utilization\.gpu)[ -~]*\n(?=\d{4}/)"),
 )
