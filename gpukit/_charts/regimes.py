@@ -18,11 +18,12 @@ _REGIMES = {
 }
 _MEMORY_TITLES = {"pct": "Memory in use (% of the card)", "gib": "Memory in use (GiB)", "none": None}
 _HEIGHT = 400
+_CROWDED_SHARE = 0.04  # time spread more evenly than this gets small bubbles, which do not overlap
 
 
 def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     """A bubble per cell over its regime. With no memory, a bar per cell."""
-    flat = plane.memory == "none"
+    flat, largest = plane.memory == "none", plane.cells.select(pl.max("share")).item()
     across = alt.Scale(domain=[0, 100], nice=False)
     up = alt.Scale(domain=[0, plane.top], nice=False)
     color = theme.colors("regime", _REGIMES, legend=None)
@@ -50,7 +51,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     ]
     cells = theme.chart(plane.cells).encode(alt.X("util_pct:Q", scale=across), color, tooltip=tips)
     if flat:
-        room = alt.Scale(domain=[0, plane.cells.select(pl.max("share")).item() * 1.25])
+        room = alt.Scale(domain=[0, largest * 1.25])
         share = alt.Y(
             "share:Q",
             title="Share of time (%)",
@@ -64,7 +65,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     size = alt.Size(
         "share:Q",
         title="Share of time",
-        scale=alt.Scale(range=[8, 900], zero=True),
+        scale=alt.Scale(range=[8, 900], domain=[0, max(largest, _CROWDED_SHARE)]),
         legend=alt.Legend(format=".1~%", tickCount=3, symbolFillColor=theme.GREY, titleOrient="left"),
     )
     marks = (

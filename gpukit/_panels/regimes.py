@@ -124,10 +124,12 @@ def heatmap(scope: Scope, show: str = "busy") -> Figure:
         f"{subject} {words.percent(drawn.mean_pct)} {state} on average{'' if alike else spread}",
         f"A row for each {drawn.unit}{step}. Blank means no samples, not idle.",
     )
-    extremes = f" The least {state} was {_device(lowest)}, and the most {state} {_device(highest)}."
+    extremes = f"The least {state} was {_device(lowest)}, and the most {state} {_device(highest)}."
+    if len(devices) == 1:
+        extremes = f"The selection holds one device, {_device(lowest)}."
     zoom = "Choose a pool or some hosts to see single GPUs."
     return Figure(
-        f"Drawn from {words.count(int(devices['samples'].sum()), 'sample')}.{'' if alike else extremes}",
+        "No GPU stands out from the rest." if alike and len(devices) > 1 else extremes,
         chart=charts.heatmap(
             drawn, measure, "Busy (%)" if show == "busy" else "Memory in use (%)", scope.timezone, title
         ),
