@@ -51,7 +51,7 @@ def run(document: nbformat.NotebookNode, path: Path, scope: Scope, anonymized: b
         client.execute(cwd=path.parent, env=environment, cleanup_kc=True, stderr=subprocess.DEVNULL)
     except DeadKernelError:
         raise GpukitError(
-            f"Python died while running {path}. If memory ran out, narrow the filters."
+            f"{path} was stopped as it ran. If memory ran out, narrow the filters."
         ) from None
     del document.cells[0]
     # IPython counts a cell as done when only the display of its result has failed.
