@@ -66,7 +66,8 @@ def schema() -> dict[str, tuple[str, list[tuple[str, str, str]]]]:
         described = gpukit.connect(Path(folder, "empty.duckdb")).sql("""
             select table_name, r.comment, column_name, lower(data_type), c.comment
             from duckdb_columns() c join (
-                select table_name, comment from duckdb_tables() union select view_name, comment from duckdb_views()
+                select table_name, comment from duckdb_tables()
+                union select view_name, comment from duckdb_views()
             ) r using (table_name) where not internal order by column_index""")
     rows = described.rows()
     return {

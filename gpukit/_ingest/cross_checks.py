@@ -10,19 +10,22 @@ from gpukit._words import count, listing
 _AGREEMENT_BY_OFFSET = """
 with chosen as (select cluster, short_name from _holds group by all order by count(*) desc, 1, 2 limit 16),
 busy as (
-    select cluster, short_name, epoch(hour)::bigint as hour_s, sum(busy_pct * sampled_s) / sum(sampled_s) as level
+    select cluster, short_name, epoch(hour)::bigint as hour_s,
+        sum(busy_pct * sampled_s) / sum(sampled_s) as level
     from _gpu_slices semi join chosen using (cluster, short_name) where sampled_s > 0 group by all
 ),
 held as (
     select cluster, short_name, epoch(hour)::bigint as hour_s,
-        sum(gpus * (least(epoch(held_until), epoch(hour) + 3600) - greatest(epoch(held_from), epoch(hour)))) as level
+        sum(gpus * (least(epoch(held_until), epoch(hour) + 3600) - greatest(epoch(held_from), epoch(hour))))
+            as level
     from _hold_hours semi join chosen using (cluster, short_name) group by all
 ),
 shifted as (
     select b.cluster, hours, b.level - lag(b.level) over along as busy_change,
         coalesce(h.level, 0) - lag(coalesce(h.level, 0)) over along as held_change
     from busy b cross join range(-23, 24) offsets(hours)
-    left join held h on h.cluster = b.cluster and h.short_name = b.short_name and h.hour_s = b.hour_s - 3600 * hours
+    left join held h on h.cluster = b.cluster and h.short_name = b.short_name
+        and h.hour_s = b.hour_s - 3600 * hours
     window along as (partition by b.cluster, b.short_name, hours order by b.hour_s)
 ),
 agreement as (
@@ -35,12 +38,14 @@ having best != 0 and max(r) > greatest(0.4, 4 / sqrt(max(n)), 0.25 + coalesce(ma
 _APART = """
 with ran as (select distinct short_host(host) as name from job_hosts),
 sampled as (select distinct short_name as name from _sampled_hosts where table_name = '_gpu_samples')
-select (select min(name) from ran), (select min(name) from sampled) where not exists (from ran join sampled using (name))
+select (select min(name) from ran), (select min(name) from sampled)
+where not exists (from ran join sampled using (name))
 """
 _UNUSED_POOLS = """
 with used as (select distinct cluster, pool from jobs where gpus > 0)
 select cluster, pool, (
-    select list(u.pool || if(u.cluster = c.cluster, '', ' of cluster ' || u.cluster) order by u.pool) from used u
+    select list(u.pool || if(u.cluster = c.cluster, '', ' of cluster ' || u.cluster) order by u.pool)
+    from used u
     anti join (from capacity where basis = 'declared') using (cluster, pool)
 ) as undeclared
 from (select distinct cluster, pool from capacity where basis = 'declared') c
@@ -77,5 +82,6 @@ def _capacity_unused(connection: Connection) -> Iterator[str]:
     for cluster, pool, undeclared in connection.execute(_UNUSED_POOLS).fetchall():
         yield (
             f"the site file gives a capacity for pool {pool} of cluster {cluster}, but the jobs ran in "
-            f"{listing(undeclared)}. Use the logs' names there, or list the queues under [pools.{pool}]."
+            f"{listing(undeclared)}. Use the logs' names there, or list the queues "
+            f"under [pools.{pool}]."
         )

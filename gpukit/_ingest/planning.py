@@ -169,7 +169,8 @@ def _identify(log: Log) -> tuple[str, bool]:
             return format.name, candidate is one_host and format.kind != "Training"
     raise NotALogError(
         how_to_map(log)
-        or "its format is not recognised. `gpukit formats` lists those that are; for a log with no header, pass --fields"
+        or "its format is not recognised. `gpukit formats` lists those that are; "
+        "for a log with no header, pass --fields"
     )
 
 

@@ -22,7 +22,7 @@ Extent = dict[str, Any]  # a row of `_extents`
 
 
 def extents_of(table: str, frame: pl.DataFrame, pool: str | None) -> list[Extent]:
-    """The stretch of time that the rows cover on each host; rows with no clock get an extent with no times."""
+    """The stretch of time that the rows cover on each host. Rows with no clock get one with no times."""
     labels = [name for name in ("source_id", "cluster", "host", "pool", "gpu_model") if name in frame]
     ts = pl.col("ts") if "ts" in frame else pl.lit(None, COLUMNS[table]["ts"])
     span = {"first_at": ts.min(), "last_at": ts.max(), "clockless": ts.has_nulls()}

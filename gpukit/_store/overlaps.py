@@ -36,7 +36,8 @@ def mark_duplicates(connection: Connection, stale_tables: set[str]) -> list[str]
 
 def _within(stretches: str, table: str) -> str:
     host = "and s.host = r.host" if "host" in COLUMNS[table] else ""
-    return f"exists (from {stretches} s where s.table_name = '_{table}' {host} and r.ts between first_at and last_at)"
+    inside = "r.ts between first_at and last_at"
+    return f"exists (from {stretches} s where s.table_name = '_{table}' {host} and {inside})"
 
 
 def _bring_inside(connection: Connection, table: str) -> None:
@@ -54,6 +55,8 @@ def _flag(connection: Connection, table: str) -> list[str]:
     """Flag a row where another source's row of that series and moment says all that it says."""
     keys = ("cluster", *SERIES_KEYS[table], "ts")
     values = [name for name in COLUMNS[table] if name not in (*keys, "source_id", "line", "duplicate")]
+
+    same_moment = " and ".join(f"a.{key} is not distinct from b.{key}" for key in keys)
 
     def covers(full: str, part: str) -> str:
         return " and ".join(
@@ -74,19 +77,20 @@ def _flag(connection: Connection, table: str) -> list[str]:
             bool_and(a.format = b.format and not a.torn and not b.torn
                 and ({" or ".join(f"a.{v} != b.{v}" for v in values)}) is true) as clashes
         from candidates a join candidates b
-        on {" and ".join(f"a.{key} is not distinct from b.{key}" for key in keys)} and a.source_id != b.source_id
+        on {same_moment} and a.source_id != b.source_id
         group by a.place;
         update _{table} set duplicate = true where rowid in (select place from rivals where outdone)
         """
     )
     ((count, paths),) = connection.execute(
-        "select count(*), list(distinct path order by path) from rivals join _sources using (source_id) where clashes"
+        "select count(*), list(distinct path order by path) "
+        "from rivals join _sources using (source_id) where clashes"
     ).fetchall()
     if not count:
         return []
     return [
-        f"{count:,} rows of {table} in {' and '.join(paths[:2])} share a device and a moment but differ in value, "
-        "so all were kept. If the files come from different machines, ingest each again with its own --host."
+        f"{count:,} rows of {table} in {' and '.join(paths[:2])} share a device and a moment but differ in "
+        "value, so all were kept. If they come from different machines, ingest each with its own --host."
     ]
 
 

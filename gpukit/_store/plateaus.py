@@ -28,7 +28,8 @@ changes as (
     ) group by ts
 ),
 from_jobs as (
-    select ts, sum(held) over (order by ts) as level, sum(queued) over (order by ts) > 0 as queue from changes
+    select ts, sum(held) over (order by ts) as level, sum(queued) over (order by ts) > 0 as queue
+    from changes
 ),
 levels as (
     select *, date_trunc('day', ts) as day, epoch(lead(ts) over (order by ts)) - epoch(ts) as seconds
@@ -50,7 +51,10 @@ _HOSTS = """
 with changes as (
     select host, ts, sum(held) as held from (
         select host, unnest([started_at, held_until]) as ts, unnest([share, -share]) as held
-        from (select unnest(hosts) as host, gpus / len(hosts) as share, job_id, attempt from _jobs where {pool} and gpus > 0)
+        from (
+            select unnest(hosts) as host, gpus / len(hosts) as share, job_id, attempt
+            from _jobs where {pool} and gpus > 0
+        )
         join (from jobs where {pool} and held_until > started_at) using (job_id, attempt)
     ) group by all
 ),

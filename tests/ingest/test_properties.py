@@ -64,7 +64,7 @@ def test_any_split_gives_the_same_rows(new_fleet, tmp_path, name):
 
 
 def _cron_log():
-    tick = "Mon Mar  2 10:{:02d}:00 UTC 2026\nutilization.gpu [%], memory.used [MiB]\n{} %, 10 MiB\n7 %, 650 MiB\n"
+    tick = "Mon Mar  2 10:{:02d}:00 UTC 2026\nutilization.gpu, memory.used\n{} %, 10 MiB\n7 %, 650 MiB\n"
     return "".join(tick.format(minute, minute) for minute in range(40))
 
 

@@ -19,7 +19,8 @@ def rejected(fleet):
 
 def test_fields_in_any_order_with_aliases_and_without_units(ingest_text):
     fleet = ingest_text(
-        "clocks.sm, memory.free, gpu_name, power.draw.instant, memory.used, clocks_event_reasons.active, gpu_uuid\n"
+        "clocks.sm, memory.free, gpu_name, power.draw.instant, memory.used, "
+        "clocks_event_reasons.active, gpu_uuid\n"
         "1410, 30000, NVIDIA A40, 250.5, 10000, 0x0000000000000044, GPU-a\n"
     )
     columns = "gpu, gpu_model, sm_clock_mhz, power_w, mem_used_pct, throttle_reasons"

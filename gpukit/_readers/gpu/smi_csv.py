@@ -110,7 +110,7 @@ def _with_tidy_labels(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mark_openings(log: Log, rows: pl.DataFrame, markers: pl.DataFrame | None) -> pl.DataFrame:
-    """Adds `opens`, true for the first row after a header or date line, and `dated`, that date line's time."""
+    """Adds `opens`, true for the first row after a header or date line, and `dated`, that line's time."""
     events = [pl.DataFrame({"line": [0], "marker": [log.state.get("opens", False)]})]
     dated = [pl.Series([log.state.get("dated_us")], dtype=pl.Int64).cast(UTC_TIME)]
     if markers is not None:

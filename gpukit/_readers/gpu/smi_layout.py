@@ -10,14 +10,18 @@ from gpukit._readers.gpu.smi_fields import KNOWN_FIELDS, MEASURE_FIELDS, MEASURE
 from gpukit._readers.log import Log
 from gpukit._readers.stamps import DATE_LINE
 
-MEASURE_NAME = r"(?i)utili[sz]ation[._ ]?(gpu|mem)|memory[._ ]?(used|total|free)|power[._ ]?draw|temperature[._ ]?gpu|clocks[._ ]"
+MEASURE_NAME = (
+    r"(?i)utili[sz]ation[._ ]?(gpu|mem)|memory[._ ]?(used|total|free)"
+    r"|power[._ ]?draw|temperature[._ ]?gpu|clocks[._ ]"
+)
 _BARE_ROW = re.compile(
     r"^(?:\d{4}/\d\d/\d\d [\d:.]+ ?,|(?:[^|\n]*, )?[\d.]+ (?:%|MiB|W)(?:,|$))", re.MULTILINE
 )
 _COMMONEST_ROW = re.compile(r"\d+ %, \d+ MiB")
 # What shell loops put before each line, with a space after it.
 _LEADS = {
-    "timestamp": r"^\[?(\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d\S*?|\w{3} \w{3} +\d+ [\d:]+ (?:\w+ )+\d{4})\]?:? +([\w\[])",
+    "timestamp": r"^\[?(\d{4}[-/]\d\d[-/]\d\d[ T_]\d\d:\d\d:\d\d\S*?"
+    r"|\w{3} \w{3} +\d+ [\d:]+ (?:\w+ )+\d{4})\]?:? +([\w\[])",
     "host": r"^\[?([A-Za-z][\w.-]*)\]?:?[ \t]+(\d|(?:timestamp|index|uuid|name|utilization|memory|power)\b)",
 }
 

@@ -1,4 +1,4 @@
-"""The lines of an `nvidia-smi --query-gpu` log that are not samples: headers, dates, errors and decoration."""
+"""The lines of an `nvidia-smi --query-gpu` log that are not samples: headers, dates, errors, rules."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
