@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from gpukit._ingest.conform import conform
+from gpukit._ingest.conform import checked, labelled
 from gpukit._readers import registry
 from gpukit._readers.log import Log
 from gpukit._site import FileOptions
@@ -21,7 +21,11 @@ class Reading:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         log = Log(path, FileOptions(**options), name)
         format = registry.format_named(options["format"]) if "format" in options else registry.detect(log)
-        frames = [(rows.table, conform(rows, log, None)) for rows in format.read(log) if len(rows.frame)]
+        frames = [
+            (rows.table, labelled(rows._replace(frame=checked(rows, log)), log, None))
+            for rows in format.read(log)
+            if len(rows.frame)
+        ]
         self.format = format.name
         self.tables = {
             table: pl.concat([frame for of, frame in frames if of == table], how="diagonal")
