@@ -84,8 +84,7 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
         )
         evidence.append(
             f"Multi-node jobs were {words.percent(measure(weak, 'busy_pct'))} busy with "
-            f"{effort(weak, bases[0])}; "
-            f"single-node jobs had {effort(single, bases[0])}."
+            f"{effort(weak, bases[0])}; single-node jobs had {effort(single, bases[0])}."
         )
     if rows["full"].any():
         evidence.append(
@@ -101,8 +100,7 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
         "Multi-node jobs waited for the network",
         evidence + _across_racks(work),
         "Place each job's nodes under one switch, overlap communication with compute, and try a parallel "
-        "split "
-        "that keeps more traffic inside a node. Check that the jobs really use the fast fabric.",
+        "split that keeps more traffic inside a node. Check that the jobs really use the fast fabric.",
     )
 
 

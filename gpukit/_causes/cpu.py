@@ -60,8 +60,8 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     strained = rows.filter(pl.col("strained") | ~pl.col("strained").any(), signal=signal)
     level = {
         "all": f"the CPUs were {words.percent(measure(strained, 'cpu_pct'))} busy",
-        "core": f"the busiest core was {words.percent(measure(strained, 'hottest_core_pct'))} busy, and all of them "
-        f"together {words.percent(measure(strained, 'cpu_pct'))}",
+        "core": f"the busiest core was {words.percent(measure(strained, 'hottest_core_pct'))} busy, "
+        f"and all together {words.percent(measure(strained, 'cpu_pct'))}",
         "steal": f"the hypervisor took {words.percent(measure(strained, 'steal_pct'))} of the CPU time",
     }
     return Story(

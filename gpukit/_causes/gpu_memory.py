@@ -64,6 +64,5 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
         "Jobs were held back by full GPU memory",
         [f"Memory stayed at {words.percent(measure(rows, 'mem_used_pct'))}.", against_baseline(rows), others],
         "Use mixed precision, compile the model, shard the optimizer state and tune the batch size. If you "
-        "buy, "
-        "choose more memory or more cards before faster ones.",
+        "buy, choose more memory or more cards before faster ones.",
     )

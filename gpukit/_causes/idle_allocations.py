@@ -37,8 +37,7 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
     if holding := measure(rows.with_columns(holds=pl.col("mem_used_mib") > 1024), "holds"):
         evidence.append(
             f"For {words.share(holding)} of the idle time a process kept memory on the GPU, as an open "
-            "notebook "
-            "or a hung job does."
+            "notebook or a hung job does."
         )
     owners = ranked(rows, "user_name")
     first = f" Speak first to {words.listing(owners[:3])}." if owners else ""

@@ -45,8 +45,8 @@ def _queue(scope: Scope) -> Step:
         "Queue",
         "normal" if waits.strict_on_time_share >= target.share else "abnormal",
         f"{words.share(waits.on_time_share)} of jobs started within {words.duration(target.wait_s)}, "
-        "against a "
-        f"target of {words.share(target.share)}. The mean wait was {words.duration(waits.mean_wait_s)}, with "
+        f"against a target of {words.share(target.share)}. The mean wait was "
+        f"{words.duration(waits.mean_wait_s)}, with "
         f"{words.count(waits.pending_jobs + waits.abandoned_jobs, 'job')} still waiting or given up.",
     )
 

@@ -43,7 +43,8 @@ def _sawtooth(work: Work) -> Iterator[Sign]:
     rows = rows.filter(
         stalls.lasting(rows, is_sawtooth(work), work.limits.idle_hours),
         (pl.col("samples") * pl.col("dip_share")).sum().over("episode", "short_name", "gpu") >= 5,
-        mean("dip_share").over("episode") >= 0.15,
+        mean("dip_share").over("episode") >= 0.2,
+        (pl.col("write_kib_s") <= pl.col("read_kib_s")).fill_null(True),
     )
     hours = float(rows["gpu_hours"].sum())
     if work.is_inference or hours <= work.limits.finding_floor_share * work.base_hours:
@@ -56,8 +57,7 @@ def _sawtooth(work: Work) -> Iterator[Sign]:
         f"{measure(rows, 'swing_pct'):.0f} points between samples, around "
         f"{words.percent(measure(rows, 'busy_pct'))}.",
         "The GPUs wait for each batch. If local disks and CPUs look calm, suspect a network file system, "
-        "which "
-        "iostat does not see.",
+        "which iostat does not see.",
         measure(rows, (pl.col("gpu_hours") * (1 - pl.col("busy_pct") / 100)).sum()),
         ranked(rows, "job_id", by="gpu_hours") or ranked(rows, "host", by="gpu_hours"),
     )
@@ -135,8 +135,7 @@ def _slower(scope: Scope) -> Iterator[Sign]:
             cluster,
             pool,
             f"{words.count(rows.height, 'repeated job')} ran slower than a month ago; {worst['name']} went "
-            "from "
-            f"{words.duration(worst['earlier_run_s'])} to {words.duration(worst['recent_run_s'])}.",
+            f"from {words.duration(worst['earlier_run_s'])} to {words.duration(worst['recent_run_s'])}.",
             "If their code and data are unchanged, look for contention on shared storage, CPUs or the "
             "network.",
             concerned=tuple(rows["name"].unique(maintain_order=True)),
@@ -178,8 +177,7 @@ from jobs where gpu_hours > 0 and {scope.where("jobs")} group by all order by gp
                 cluster,
                 pool,
                 f"Attempts that ended badly used {words.count(hours, 'GPU-hour')}, {words.share(share)} of "
-                "the "
-                f"total ({', '.join(parts)}).",
+                f"the total ({', '.join(parts)}).",
                 "Whatever they had not checkpointed is lost. Checkpoint regularly, and try a short run "
                 "before a long one.",
                 hours,
@@ -198,8 +196,8 @@ def _wasteful_jobs(scope: Scope) -> Iterator[Sign]:
                 cluster,
                 pool,
                 f"{words.count(small.height, 'one-GPU job')} stayed under "
-                f"{words.percent(limits.low_util_pct)} busy "
-                f"and {words.number(limits.mig_mem_gb)} GB, for {words.count(hours, 'GPU-hour')}.",
+                f"{words.percent(limits.low_util_pct)} busy and {words.number(limits.mig_mem_gb)} GB, for "
+                f"{words.count(hours, 'GPU-hour')}.",
                 "They would fit on MIG slices or a shared GPU, several to a card.",
                 hours,
                 tuple(small["job_id"].unique(maintain_order=True)),

@@ -3,6 +3,7 @@
 import polars as pl
 
 from gpukit._scope import Scope
+from gpukit._store.quoting import literal
 
 # A training log belongs to the job, running at the time, whose id or name it carries.
 _TRAINING = """
@@ -33,7 +34,8 @@ with {_TRAINING}, ran as (
         coalesce(node_count, len(hosts)) as node_count, epoch(held_until) - epoch(started_at) as held_s
     from jobs join (select cluster, job_id, attempt, hosts from _jobs) using (cluster, job_id, attempt)
 ), seen as (
-    select s.* exclude (sampled_s, dram_active_pct, peak_mem_pct),
+    select s.* exclude (sampled_s, gpu_model, dram_active_pct, peak_mem_pct),
+        coalesce(s.gpu_model, listed_model) as gpu_model,
         coalesce(s.sampled_s, samples)::double as seconds, seconds * gpu_share / 3600 as gpu_hours, rack,
         idle_s, stretch_s, c.* exclude (cluster, short_name, hour, started_at, sampled_s),
         d.* exclude (cluster, short_name, hour, started_at, sampled_s),
@@ -43,8 +45,10 @@ with {_TRAINING}, ran as (
     left join _cpu_slices c using (cluster, short_name, started_at)
     left join _disk_slices d using (cluster, short_name, started_at)
     left join _net_slices n using (cluster, short_name, started_at)
-    left join (select cluster, short_host(host) as short_name, min(rack) as rack from nodes group by all)
-        using (cluster, short_name)
+    left join (
+        select cluster, short_host(host) as short_name, min(rack) as rack, min(gpu_model) as listed_model
+        from nodes group by all
+    ) using (cluster, short_name)
 ), logged as (
     select cluster, pool, job_id, attempt, user_name, gpu_model, started_at, 'exact' as attribution,
         epoch(held_until) - epoch(started_at) as seconds, gpus * seconds / 3600 as gpu_hours
@@ -59,6 +63,15 @@ left join training using (cluster, job_id, attempt)""")
 
 def sharers(scope: Scope) -> pl.DataFrame:
     return scope.frame("from _sharers")
+
+
+def unplaced_jobs(scope: Scope, rows: pl.DataFrame) -> list[tuple[str, int]]:
+    """The jobs that name no host, and ran while `rows` were sampled."""
+    since, until = rows.select(pl.min("started_at"), pl.max("ended_at")).row(0)
+    return scope.frame(f"""select job_id, attempt from jobs
+anti join job_hosts using (cluster, job_id, attempt)
+where gpus > 0 and started_at < {literal(until)} and held_until > {literal(since)}
+    and {scope.where("jobs", time=False)}""").rows()
 
 
 def gpu_pools(scope: Scope, rows: pl.DataFrame) -> pl.DataFrame:

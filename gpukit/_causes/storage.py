@@ -78,8 +78,7 @@ def explain(work: Work, rows: pl.DataFrame) -> Story:
         evidence,
         advice.get(
             ranked(rows, "signal")[0],
-            f"Cache the data on local NVMe or stripe it over more disks, starting with {hosts}; prefetch "
-            "in the "
-            "loader, and write checkpoints asynchronously.",
+            f"Cache the data on local NVMe or stripe it over more disks, starting with {hosts}; prefetch in "
+            "the loader, and write checkpoints asynchronously.",
         ),
     )

@@ -82,6 +82,7 @@ def _with_symptom(work: Work, rows: pl.DataFrame) -> pl.DataFrame:
         _clock < (1 - limits.slow_clock_share) * pl.col("peers_mhz")
     )
     behind_pool = ~at_limit & (_clock < (1 - 1.5 * limits.slow_clock_share) * pl.col("usual_mhz"))
+    behind_pool &= behind_pool.mean() < 0.3  # more would be another model of card, not a fault
     # Healthy cards differ too, so an outlier is judged against the pool's own scatter.
     scatter = 7 * pl.col("unevenness").median()
     symptoms = {

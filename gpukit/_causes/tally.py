@@ -5,7 +5,7 @@ import polars as pl
 from gpukit import _words as words
 from gpukit._causes.finding import Finding
 from gpukit._causes.wording import Story, device, ranked
-from gpukit._causes.work import JOB, SLICE, Work, measure
+from gpukit._causes.work import IDLE_PCT, JOB, SLICE, Work, measure
 
 _MOST_SAVED = 0.99  # a job that does nothing at all still takes a moment to be ended
 
@@ -19,6 +19,11 @@ def tally(cause: str, work: Work, rows: pl.DataFrame, story: Story, estimated: b
     if hours is not None:
         cost = f"{'about ' * estimated}{words.count(hours, 'GPU-hour')}, {cost}"
     by_job = _by_job(work, rows)
+    savings = {(job, attempt): saved for job, attempt, saved in by_job.select(*JOB, "saved").iter_rows()}
+    if work.unplaced:
+        # With no host lists, every job is taken to lose the same part of its time.
+        working = float(work.rows.filter(pl.col("busy_pct") >= IDLE_PCT)["gpu_hours"].sum())
+        savings = dict.fromkeys(work.unplaced, lost / working)
     named = by_job.filter(pl.col("certain_hours") > 0)
     # Of those held back by a straggler, only the device itself is to be looked at.
     at_fault = rows.filter("culprit") if "culprit" in rows.columns else rows
@@ -35,7 +40,7 @@ def tally(cause: str, work: Work, rows: pl.DataFrame, story: Story, estimated: b
         users=ranked(named, "user_name", by="certain_hours"),
         hosts=ranked(at_fault, "host"),
         devices=ranked(at_fault, device()),
-        savings={(job, attempt): saved for job, attempt, saved in by_job.select(*JOB, "saved").iter_rows()},
+        savings=savings,
         estimated=estimated,
     )
 

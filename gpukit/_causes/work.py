@@ -42,6 +42,7 @@ class Work:
     has_job_log: bool
     rows: pl.DataFrame
     sharers: pl.DataFrame  # the jobs behind ambiguous rows
+    unplaced: list[tuple[str, int]]  # where no row has a job: the pool's jobs that name no host
     base_hours: float
 
     def has(self, *columns: str) -> bool:
@@ -68,11 +69,13 @@ def pools(scope: Scope) -> Iterator[Work]:
         shared = sharers.filter(cluster=cluster).join(own.select(SLICE), on=SLICE, how="semi")
         own = _with_start_ups(_with_keys(own), shared, site.thresholds.startup_minutes * 60)
         own = _with_intensity(own, catalogue(site.catalogue))
-        base = max(
-            float(own["gpu_hours"].sum()),
-            _LEAST_COVERAGE * (allocated or 0) * own["attribution"].is_not_null().any(),
-        )
-        yield Work(cluster, pool, site.thresholds, workload == "inference", has_job_log, own, shared, base)
+        is_joined = own["attribution"].count() > 0
+        unplaced = []
+        if has_job_log and own.height and not is_joined:
+            unplaced = sources.unplaced_jobs(scope.narrow(cluster=cluster, pool=pool), own)
+        base = max(float(own["gpu_hours"].sum()), _LEAST_COVERAGE * (allocated or 0) * is_joined)
+        is_inference = workload == "inference"
+        yield Work(cluster, pool, site.thresholds, is_inference, has_job_log, own, shared, unplaced, base)
 
 
 def _examined(rows: pl.DataFrame, cluster: str, pool: str) -> pl.DataFrame:

@@ -247,8 +247,7 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
     ]
     return Figure(
         f"{words.number(len(chosen))} of the {words.count(len(jobs), 'job')} whose own GPUs were sampled "
-        "left "
-        f"{words.count(float(chosen['lost_gpu_hours'].sum()), 'GPU-hour')} unused.",
+        f"left {words.count(float(chosen['lost_gpu_hours'].sum()), 'GPU-hour')} unused.",
         data=chosen,
         sql=sql,
         title="Jobs by GPU-hours lost",

@@ -263,3 +263,14 @@ def test_samples_with_no_clock_show_low_efficiency_but_no_hours(ingest_text):
 @sites.given(lambda lab: lab.gpu(0, 0.05, util_pct=100, sm_active_pct=5))
 def test_a_glimpse_proves_nothing(seen):
     assert (seen.findings, set(seen.not_checked)) == ({}, set(CAUSES))
+
+
+def no_host_lists(lab):
+    beside_healthy(lab, "sawtooth", ["jobs"])
+    return lab.job(0, 48, (), gpus=12, node_count=3)
+
+
+@sites.given(no_host_lists)
+def test_jobs_that_name_no_host_share_a_stall_evenly(seen):
+    finding = seen.findings["storage"]
+    assert (finding.jobs, dict(finding.savings)) == ((), {(seen.made, 1): approx(0.5 / 3, abs=0.02)})
