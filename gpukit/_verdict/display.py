@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpukit import _words as words
 from gpukit._causes import Finding
-from gpukit._verdict.result import Remedy, Verdict
+from gpukit._verdict.result import Verdict
 from gpukit._verdict.wording import capital, cause_name, lower, obstacle_name, remedy_names, span
 
 _WIDTH = 100
@@ -30,8 +30,13 @@ def sections(verdict: Verdict) -> dict[str, list[Item]]:
         "Evidence": [Item(line) for line in _evidence(verdict)],
         "Pools": [Item(_pool_line(pool)) for pool in verdict.pools if several],
         "Findings, the most costly first": list(_findings(verdict)),
-        "Remedies, each replayed alone": [_remedy(remedy, several) for remedy in verdict.remedies],
-        "Also worth a look": _few([Item(f"{sign.summary} {sign.advice}") for sign in verdict.signs]),
+        "Remedies, each replayed alone": [
+            _about(r.pool, f"{r.action}, for {words.share(r.on_time_share)} on time", several)
+            for r in verdict.remedies
+        ],
+        "Also worth a look": _few(
+            [_about(sign.pool, f"{sign.summary} {sign.advice}", several) for sign in verdict.signs]
+        ),
         "Not checked": list(_not_checked(verdict)),
     }
     return {title: items for title, items in every.items() if items}
@@ -64,9 +69,8 @@ def _evidence(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _remedy(remedy: Remedy, name_pool: bool) -> Item:
-    where = f" in {remedy.pool}" if name_pool else ""
-    return Item(f"{capital(remedy.action)}{where}: {words.share(remedy.on_time_share)} on time")
+def _about(pool: str, text: str, name_pool: bool) -> Item:
+    return Item(f"In {pool}: {lower(text)}" if name_pool else capital(text))
 
 
 def _pool_line(pool: Verdict) -> str:

@@ -109,11 +109,8 @@ def _headline(ranked: Sequence[Verdict]) -> Headline:
         condition = ", once a cheaper cause is fixed" if worst.target_met is False else ""
         condition = ", once the pools share them" if worst.cause == "pool_walls" else condition
         answer = f"Yes: {wording.enough_gpus(gpus)}{condition}."
-        reason = (
-            f"In pool {worst.pool}: {reason}"
-            if worst.target_met is not None or worst.cause == "none"
-            else reason
-        )
+        if worst.target_met is not None:
+            reason = f"In pool {worst.pool}, {wording.lower(reason)}"
     else:
         word, _, rest = answer.partition(": ")
         answer = f"{word}: in pool {worst.pool}, {rest}"

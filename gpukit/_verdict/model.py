@@ -60,20 +60,23 @@ def build_model(scope: Scope, cluster: str, pools: tuple[str, ...]) -> Model:
         placement=habits.placement(history, machines),
         latency_s=habits.latency_s(history),
     )
-    limits, waiting = [], []
-    for index, pool in enumerate(pools):
-        queue = observe_queue(history, machines, index)
-        limits.append(habits.user_limits(history, index, scope.site_of(cluster).pools.get(pool), queue))
-        waiting.append(split_waiting(history, index, queue, limits[-1]))
+    site = scope.site_of(cluster)
+    queues = [observe_queue(history, machines, index) for index in range(len(pools))]
+    limits = [
+        habits.user_limits(history, index, site.pools.get(pool), queues[index])
+        for index, pool in enumerate(pools)
+    ]
     if any(limits):
         machines = with_cluster(
             machines,
             max_jobs=_by_owner(history, [limit.jobs for limit in limits]),
             max_gpus=_by_owner(history, [limit.gpus for limit in limits]),
         )
-    closest = habits.closest_cluster(history, machines, scope.site_of(cluster).target.wait_s)
-    machines = replace(machines, cluster=closest)
-    return Model(history, machines, tuple(limits), tuple(waiting))
+    closest = replace(machines, cluster=habits.closest_cluster(history, machines, site.target.wait_s))
+    if closest.cluster.placement != machines.cluster.placement:
+        queues = [observe_queue(history, closest, index) for index in range(len(pools))]
+    waiting = (split_waiting(history, index, queue, limits[index]) for index, queue in enumerate(queues))
+    return Model(history, closest, tuple(limits), tuple(waiting))
 
 
 def _by_owner(history: History, by_pool: list[float]) -> Floats:

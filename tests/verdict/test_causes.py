@@ -61,6 +61,14 @@ def test_small_jobs_spread_over_all_nodes(site):
     assert "spread" in verdict.findings[0].summary
 
 
+def test_a_scheduler_that_splits_jobs_freely_is_not_blamed_for_fragmentation(site):
+    # The third job takes one GPU on one node and three on the other.
+    running = [(0, 0, 10, 3, "ann", "n1"), (0.1, 0, 9.9, 1, "bo", "n2"), (0.2, 0, 9.8, 4, "cy", "n[1-2]")]
+    verdict = site([*running, (1, 9, 10, 8, "di", "n[1-2]")], {"a": (8, 4)}).verdict()
+    assert answer(verdict) == ("no", "capacity", "green")
+    assert verdict.waiting == {"capacity": 1}
+
+
 def test_whole_nodes_held_for_one_gpu(site):
     jobs = [(0, 3 * turn, 3, 4, f"u{turn}", "n1", "a", 1) for turn in range(4)]
     verdict = site(jobs, {"a": (4, 4)}).verdict()
