@@ -114,6 +114,8 @@ order by started_at desc limit 1""")
 
 def job_timeline(scope: Scope, job: dict[str, Any]) -> Timeline:
     """The job's own devices, and where a node was shared, all those that it may have held."""
+    if not job["hosts"]:
+        raise MissingDataError("The job history does not say on which hosts it ran.", _recipes.JOBS)
     key = " and ".join(f"{name} = {literal(job[name])}" for name in ("cluster", "job_id", "attempt"))
     hosts = scope.frame(f"select cluster, short_name from _holds where {key}")
     if hosts.is_empty():

@@ -41,7 +41,12 @@ def waterfall(scope: Scope) -> Figure:
     unknown = [step for step in analysis.STEPS if fall.hours(step) is None]
     sentence = []
     if drop := fall.largest_drop:
-        sentence.append(f"The largest loss, {words.count(drop[1], 'GPU-hour')}, is to {_LOSSES[drop[0]]}.")
+        to = (
+            "other users, or to no one"
+            if drop[0] == "allocated" and scope.selection.user
+            else _LOSSES[drop[0]]
+        )
+        sentence.append(f"The largest loss, {words.count(drop[1], 'GPU-hour')}, is to {to}.")
     if unknown:
         sentence.append(
             f"The logs do not show how many GPU-hours were {words.listing(unknown, conjunction='or')}."
@@ -98,8 +103,10 @@ def checks(scope: Scope) -> Figure:
             f"Put the {words.listing(faults)} right first. Only a queue that remains calls for more GPUs."
         )
     elif steps[0].outcome == "abnormal":
-        doubt = f", but the {words.listing(unseen)} could not be fully checked" if unseen else ""
-        sentence = f"Jobs wait, and no fault explains it{doubt}. The verdict says what would help."
+        doubt = f"The {words.listing(unseen)} could not be fully checked, so a fault is not ruled out."
+        sentence = (
+            f"Jobs wait. {doubt if unseen else 'No fault explains it.'} The verdict says what would help."
+        )
     elif all(step.outcome == "not checked" for step in steps):
         sentence = "No check could run on these logs."
     else:
@@ -245,9 +252,12 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
         "lost_gpu_hours",
         "waste",
     ]
+    sampled = f"of the {words.count(len(jobs), 'job')} whose own GPUs were sampled"
+    lost = words.count(float(chosen["lost_gpu_hours"].sum()), "GPU-hour")
     return Figure(
-        f"{words.number(len(chosen))} of the {words.count(len(jobs), 'job')} whose own GPUs were sampled "
-        f"left {words.count(float(chosen['lost_gpu_hours'].sum()), 'GPU-hour')} unused.",
+        f"{words.number(len(chosen))} {sampled} left {lost} unused."
+        if len(chosen)
+        else f"None {sampled} fits.",
         data=chosen,
         sql=sql,
         title="Jobs by GPU-hours lost",
