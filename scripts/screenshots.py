@@ -39,8 +39,9 @@ def headroom(page: Page, lab: Lab) -> None:
 
 def save(page: Page, shown: Locator, name: str) -> None:
     shown.locator(".gk-view svg").first.wait_for()
+    shown.locator(".gk-working").first.wait_for(state="detached")
     page.mouse.move(0, 0)
-    shown.locator(".gk-live").first.screenshot(path=IMAGES / name)
+    shown.locator(".gk-live").first.screenshot(path=IMAGES / name, style=".gk-live { padding: 12px }")
 
 
 def main() -> None:

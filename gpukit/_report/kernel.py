@@ -50,9 +50,7 @@ def run(document: nbformat.NotebookNode, path: Path, scope: Scope, anonymized: b
     try:
         client.execute(cwd=path.parent, env=environment, cleanup_kc=True, stderr=subprocess.DEVNULL)
     except DeadKernelError:
-        raise GpukitError(
-            f"{path} was stopped as it ran. If memory ran out, narrow the filters."
-        ) from None
+        raise GpukitError(f"{path} was stopped as it ran. If memory ran out, narrow the filters.") from None
     del document.cells[0]
     # IPython counts a cell as done when only the display of its result has failed.
     for number, cell in enumerate(document.cells, 1):

@@ -164,6 +164,16 @@ def test_a_choice_that_means_none_shows_its_label(declare, view):
     assert (choice.label, shown.sentence) == ("to fit", "step None")
 
 
+def test_the_browsers_rounding_does_not_replace_a_measured_default(declare, view):
+    declare(up=Slider("Availability", 0.5, 1, 0.99263, step=0.005))(lambda scope, up: Figure(f"{up}"))
+    shown = view.panel("trial")
+    slider = control(on_page(shown))
+    slider.value = 0.9925
+    assert shown.sentence == "0.99263"
+    slider.value = 0.992
+    assert shown.sentence == "0.992"
+
+
 def test_an_empty_box_is_unknown_and_a_word_in_it_is_refused(declare, view):
     declare(price=Number("Price", 5))(lambda scope, price: Figure(f"price {price}"))
     shown = view.panel("trial")

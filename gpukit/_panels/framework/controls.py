@@ -1,5 +1,6 @@
 """A panel's inputs. Each checks a value given in code, and makes its own widget."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +25,9 @@ class Slider:
         _check_number(name, value)
 
     def widget(self, value: float) -> ipywidgets.ValueWidget:
-        whole = isinstance(self.step, int) and value == int(value)
-        return (ipywidgets.IntSlider if whole else ipywidgets.FloatSlider)(
-            value, **_track(self, value, value)
-        )
+        track = _track(self, value, value)
+        whole = isinstance(track["step"], int) and value == int(value)
+        return (ipywidgets.IntSlider if whole else ipywidgets.FloatSlider)(value, **track)
 
 
 @dataclass(frozen=True)
@@ -148,17 +148,28 @@ class Toggle:
 Control = Slider | Range | Choice | Number | Text | Toggle
 
 
+def is_snap(control: Control, widget: ipywidgets.Widget, old: Any, new: Any) -> bool:
+    """Whether the browser only moved a handle onto its nearest step, as it does on first drawing it."""
+    if not isinstance(control, Slider | Range):
+        return False
+    ends = zip(old, new, strict=True) if isinstance(control, Range) else [(old, new)]
+    return all(abs(after - before) < 0.51 * widget.step for before, after in ends)
+
+
 def _check_number(name: str, value: Any) -> None:
     if not isinstance(value, int | float) or not -float("inf") < value < float("inf"):
         raise UsageError(f"`{name}` is {value!r}, which is not a number. Write it like 1500 or 0.85.")
 
 
 def _track(slider: Slider | Range, lowest: float, highest: float) -> dict[str, Any]:
-    """A slider's options. The track stretches to a value given in code, which it would otherwise clip."""
+    """A slider's options. The track stretches to its value, and gets finer steps if that lies between two."""
     decimals = len(f"{slider.step:f}".rstrip("0").partition(".")[2])
+    low = min(slider.low, lowest)
+    on_steps = all(abs(math.remainder(end - low, slider.step)) < 1e-9 for end in (lowest, highest))
+    finer = 1 if isinstance(slider.step, int) and slider.step > 1 else slider.step / 10
     return {
-        "min": min(slider.low, lowest),
+        "min": low,
         "max": max(slider.high, highest),
-        "step": slider.step,
+        "step": slider.step if on_steps else finer,
         "readout_format": slider.format or f",.{decimals}f",
     }

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets
 
 from gpukit._panels.framework import markup
-from gpukit._panels.framework.controls import Choice, Control, Number
+from gpukit._panels.framework.controls import Choice, Control, Number, is_snap
 from gpukit._panels.framework.outcome import Outcome
 from gpukit._panels.framework.view import FigureView
 
@@ -74,6 +74,8 @@ class Screen:
     def _control(self, name: str, control: Control, value: Any) -> ipywidgets.Widget:
         def changed(change: dict[str, Any]) -> None:
             new = change["new"]
+            if is_snap(control, widget, change["old"], new):
+                return
             self._on_control(name, control.parse(new) if isinstance(control, Number | Choice) else new)
 
         widget = control.widget(value)
