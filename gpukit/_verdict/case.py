@@ -41,6 +41,10 @@ class Hours:
     allocated_share: float | None = None
 
     @property
+    def has_grown(self) -> bool:
+        return (self.gpus or 0) * (self.hours or 0) > (self.installed_gpu_hours or 0) + 1
+
+    @property
     def days(self) -> float:
         return (self.hours or 0) / 24
 

@@ -65,6 +65,9 @@ def investigate(case: Case, study: Study) -> Workings:
     if sizing.low is None and (limit := user_limits.examine(inquiry)) and limit.cause not in sizing.assumes:
         sizing = size_pool(replace(curve, suspects=[*assumed, limit]), forecast.target)
         suspects = [*(suspect for suspect in suspects if suspect.cause != limit.cause), limit]
+    if plan.enough == "no" and not case.hours.has_grown and sizing.low and sizing.high:
+        # Today's size can pass the sweep only by starving large jobs, which the plan has refused.
+        sizing = replace(sizing, low=max(sizing.low, curve.size(1)), high=max(sizing.high, curve.size(1)))
     return Workings(case, inquiry, tuple(suspects), plan, sizing)
 
 
@@ -121,8 +124,7 @@ def _replayed(workings: Workings, plan: Plan, sizing: Sizing) -> _Answer:
     if plan.main:
         return _Answer(plan.enough, plan.main.cause, wording.curable(case, plan))
     hours = case.hours
-    has_grown = (hours.gpus or 0) * (hours.hours or 0) > (hours.installed_gpu_hours or 0) + 1
-    if has_grown and sizing.low is not None and sizing.low <= (hours.gpus or 0):
+    if hours.has_grown and sizing.low is not None and sizing.low <= (hours.gpus or 0):
         return _Answer("marginal", "capacity", wording.grown(case))
     advice = wording.purchase(case, sizing, workings.inquiry.study.node_size)
     if faults := [s.cause for s in plan.suspects if s.direct and s.cause not in CONFIGURATION]:

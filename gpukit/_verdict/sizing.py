@@ -42,6 +42,8 @@ class Curve:
         trials = self.trial(gpus), reconfigured.trial(self.gpus)
         share, share_now = (forecast.share(base, trial) for trial in trials)
         late, late_now = (1 - forecast.study.outcome(trial).overall.on_time_share for trial in trials)
+        if self.suspects and forecast.starves(base, trials[1]):
+            return min(share, 1 - late)
         if gpus < self.gpus:
             # Nor may the credit, carried over whole, suggest that far fewer GPUs would do.
             plain_late = 1 - forecast.study.outcome(base).overall.on_time_share
