@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpukit._ingest.receipt import Receipt
     from gpukit._panels.framework.explorer import Explorer
     from gpukit._planning import Plan
+    from gpukit._replay import Policy
     from gpukit._verdict import Verdict
 
 PathLike = str | os.PathLike[str]
@@ -116,7 +117,7 @@ class Fleet:
 
         return decide(self._fresh())
 
-    def replay(self, policy: str = "backfill", gpus: float | None = None, **what_if: Any) -> pl.DataFrame:
+    def replay(self, policy: "Policy" = "backfill", gpus: int | None = None, **what_if: Any) -> pl.DataFrame:
         """Each job's wait when the history is scheduled again under `fifo`, `backfill` or `fairshare`."""
         from gpukit._verdict import replay_history
 

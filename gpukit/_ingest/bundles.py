@@ -6,6 +6,7 @@ This is only a short cut: if anything in a bundle is out of the ordinary, its fi
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import polars as pl
 
@@ -35,7 +36,7 @@ def with_shares(tasks: list[Task]) -> Iterator[tuple[Task, Share | None]]:
             shares = _read_together(bundle) if len(bundle) > 1 else None
         except (GpukitError, OSError, DateOrderChangedError, pl.exceptions.PolarsError):
             shares = None
-        yield from zip(bundle, shares or [None] * len(bundle), strict=True)
+        yield from zip_longest(bundle, shares or ())
 
 
 def _bundles(tasks: list[Task]) -> Iterator[list[Task]]:

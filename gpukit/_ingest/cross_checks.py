@@ -72,9 +72,9 @@ def _hosts_apart(connection: Connection) -> Iterator[str]:
     for ran_on, sampled in connection.execute(_APART).fetchall():
         if ran_on and sampled:
             yield (
-                f"jobs and GPU samples share no host names (such as {ran_on} against {sampled}), so they cannot "
-                'be joined. Ingest each GPU log again with --host, or add match = "gpu/{host}.csv" under '
-                "[[files]] in gpukit.toml."
+                f"jobs and GPU samples share no host names (such as {ran_on} against {sampled}), so they "
+                "cannot be joined. Ingest each GPU log again with --host, or add "
+                'match = "gpu/{host}.csv" under [[files]] in gpukit.toml.'
             )
 
 

@@ -38,8 +38,8 @@ def printable(path: str) -> str:
 
 def discover(paths: Iterable[str | os.PathLike[str]], database: Path, spool: Path) -> list[Found]:
     found: dict[Path, Found] = {}
-    for place, given in enumerate(map(os.fspath, paths)):
-        for file in _expand(given, spool / str(place)):
+    for place, given in enumerate(paths):
+        for file in _expand(os.fspath(given), spool / str(place)):
             # Opening the database as a plain file would drop this process's lock on it.
             if not _belongs_to(file.path, database) and (file.named or file.path not in found):
                 found[file.path] = file

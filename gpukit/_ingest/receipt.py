@@ -21,8 +21,8 @@ class FileReport:
     rejected: int = 0
     notes: list[str] = field(default_factory=list)
     problem: str | None = None
-    first_rejects: list[tuple[int, str]] = field(default_factory=list, repr=False)
-    named: bool = field(default=False, repr=False)
+    _first_rejects: list[tuple[int, str]] = field(default_factory=list, repr=False)
+    _named: bool = field(default=False, repr=False)
 
     def _lines(self) -> Iterator[str]:
         done = {
@@ -33,7 +33,7 @@ class FileReport:
         yield f"{self.path}: {self.format + ', ' if self.format else ''}{done}{rejected}"
         if self.problem:
             yield f"    {self.problem}"
-        yield from (f"    line {line}: {reason}" for line, reason in self.first_rejects[:_SHOWN_REJECTS])
+        yield from (f"    line {line}: {reason}" for line, reason in self._first_rejects[:_SHOWN_REJECTS])
         if self.rejected > _SHOWN_REJECTS:
             yield '    (all of them: gpukit sql "from rejects")'
         yield from (f"    {note}" for note in self.notes)
@@ -54,7 +54,7 @@ class Receipt:
     @property
     def ok(self) -> bool:
         """False if a file that was named could not be read, or if none could."""
-        failed = any(file.named and file.status in ("failed", "skipped") for file in self.files)
+        failed = any(file._named and file.status in ("failed", "skipped") for file in self.files)
         return not failed and any(file.status in ("read", "unchanged") for file in self.files)
 
     def __str__(self) -> str:

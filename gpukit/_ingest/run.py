@@ -90,23 +90,23 @@ def _plan(planner: Planner, file: Found) -> Task | Known:
         skipped = isinstance(error, NotALogError) and not file.named
         problem = f"{error.strerror}. Check its permissions" if isinstance(error, OSError) else str(error)
         return Known(
-            FileReport(file.shown, "skipped" if skipped else "failed", problem=problem, named=file.named)
+            FileReport(file.shown, "skipped" if skipped else "failed", problem=problem, _named=file.named)
         )
 
 
 def _store(task: Task, events: Iterator[workers.Event], writer: Writer) -> FileReport:
-    report = FileReport(task.file.shown, "read", task.source.format, named=task.file.named)
+    report = FileReport(task.file.shown, "read", task.source.format, _named=task.file.named)
     begun = False
     for event in events:
         match event:
             case Begin(after_line):
                 writer.begin(task.source, after_line, stored=begun or task.earlier is not None)
-                begun, report.first_rejects = True, []
+                begun, report._first_rejects = True, []
             case Batch(table, frame):
                 writer.add(table, frame, task.source.bookmark.options.pool)
                 if table == "rejects":
                     first = frame.select("line", "reason").bottom_k(5, by="line").rows()
-                    report.first_rejects = sorted([*report.first_rejects, *first])[:5]
+                    report._first_rejects = sorted([*report._first_rejects, *first])[:5]
             case workers.Part(extents):
                 writer.add_outside(extents)
             case End(source, problem):
@@ -127,7 +127,7 @@ def _conclude(report: FileReport, task: Task, end: End) -> None:
     if end.problem:
         report.status = "failed"
     elif not source.row_count:
-        report.status = "failed" if source.reject_count or report.named else "skipped"
+        report.status = "failed" if source.reject_count or report._named else "skipped"
         report.problem = "no line of it could be read" if source.reject_count else "it holds no rows"
 
 

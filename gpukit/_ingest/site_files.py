@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from duckdb import DuckDBPyConnection as Connection
 from msgspec import structs
@@ -47,7 +48,7 @@ class SiteFiles:
             site = parse_site(content, shown)
         except (GpukitError, OSError, UnicodeError) as error:
             problem = str(error).removeprefix(shown).lstrip(":, ")
-            self.reports.append(FileReport(shown, "failed", "site file", problem=problem, named=True))
+            self.reports.append(FileReport(shown, "failed", "site file", problem=problem, _named=True))
             return None
         with transaction(self._connection):
             changed = store_site(self._connection, path, content, site)
@@ -72,7 +73,7 @@ class SiteFiles:
         return structs.replace(options, timezone=zone, start=options.start and str(options.start))
 
 
-def _match(pattern: str, path: Path) -> dict[str, str] | None:
+def _match(pattern: str, path: Path) -> dict[str, Any] | None:
     """What the pattern captures. A rotated or compressed log matches as it did under its first name."""
     for name in (before_rotation(path.name), path.name, path.name.removesuffix(".gz")):
         if found := _compile(pattern).fullmatch(path.with_name(name).as_posix()):

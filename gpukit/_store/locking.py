@@ -22,6 +22,7 @@ _POLL_S = 0.02
 _QUIET_S = 2
 _CONFIG: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
+    "disabled_compression_methods": "alprd,fsst",  # slow to try, and of little use on logs
     "storage_compatibility_version": "v1.0.0",  # so that DuckDB 1.x clients open the file
 }
 

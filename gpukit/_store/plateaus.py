@@ -24,7 +24,8 @@ changes as (
         select unnest([queued_at + interval 30 minute, started_at]), 0, unnest([1, -1])
         from work where queue_wait_s > 1800
         union all
-        select unnest(range(date_trunc('day', min(started_at)), max(held_until), interval 1 day)), 0, 0 from work
+        select unnest(range(date_trunc('day', min(started_at)), max(held_until), interval 1 day)), 0, 0
+        from work
     ) group by ts
 ),
 from_jobs as (
@@ -74,7 +75,7 @@ def infer_sizes(connection: Connection, cluster: str, pool: str) -> pl.DataFrame
     hosts = fetch(connection, _HOSTS.format(pool=chosen))
     # Hosts that ran jobs around a day were there, even if they were never all busy at once.
     in_service = [hosts.filter(pl.lit(day).is_between("since", "until"))["gpus"].sum() for day in days["day"]]
-    peaks = [max(peak, gpus) for peak, gpus in zip(days["peak"], in_service, strict=True)]
+    peaks = [max(peak, float(gpus)) for peak, gpus in zip(days["peak"], in_service, strict=True)]
     sizes = _without_brief_steps(_envelope(peaks, days["plateau"].to_list()))
     widest = fetch(
         connection, f"select max(ceil(gpus / nullif(node_count, 0))) from _jobs where {chosen}"

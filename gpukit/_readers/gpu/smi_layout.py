@@ -90,10 +90,10 @@ def find_layout(log: Log) -> Layout:
         layout.fields = _assume_fields(log, rows)
     if rows:
         names = layout.fields or [simplify(cell) for cell in cells_of(header or "", separator)]
-        first = cells_of(header, separator)[0] if header and not given else None
+        heading = cells_of(header, separator)[0] if header and not given else None
         # Several rows vote, since any one may be damaged.
         layout.lead, layout.lead_pattern = mode(
-            _lead(cells_of(row, separator), names, first) for row in rows[:7]
+            _lead(cells_of(row, separator), names, heading) for row in rows[:7]
         )
     if layout.lead and layout.fields:
         layout.fields = [layout.lead, *layout.fields]
