@@ -130,7 +130,7 @@ def sizing(
         layers.insert(0, band.mark_rect(color=theme.GREEN, opacity=0.12).encode(x="gpus:Q", x2="to"))
     for row, (label, gpus) in enumerate(marks.items()):
         layers += _upright(gpus, label, y=theme.HEIGHT - 6 - 15 * row)
-    return alt.LayerChart(layer=layers).properties(title=title)  # type: ignore[arg-type]
+    return alt.LayerChart(layer=layers).properties(title=title)
 
 
 def _share_y() -> alt.Y:
