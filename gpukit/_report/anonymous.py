@@ -21,6 +21,12 @@ from gpukit._store.quoting import literal
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
 
 _BOOKKEEPING = ("_meta", "_sites", "_stale")
+# Raw lines and administrators' words may hold names that are known nowhere else.
+_WITHHELD = {
+    ('"main"."_rejects"', "reason"),
+    ('"main"."_node_events"', "reason"),
+    ('"main"."_sources"', "bookmark"),
+}
 _STRING_LITERAL = re.compile(r"""(?<=["'])[^"'\n]+(?=["'])""")
 
 
@@ -132,8 +138,8 @@ def _rename_column(connection: Connection, column: _Column, names: Pseudonyms) -
         connection.execute(f"alter table {column.table} alter {name} type varchar using '(withheld)'")
         return
     rename = names.for_column(column.name) or (None if column.ours else names.text)
-    if column.ours and column.name == "bookmark":
-        connection.execute(f"update {column.table} set bookmark = ''")
+    if (column.table, column.name) in _WITHHELD:
+        connection.execute(f"update {column.table} set {name} = '(withheld)' where {name} not null")
     elif rename:
         _update(connection, column, rename)
 

@@ -50,7 +50,7 @@ class Pseudonyms:
             for old, new in self._every.items()
             if re.search(r"[^\W\d]", old) and (old in self._owners or not re.fullmatch("[a-z]+", old))
         }
-        self._tokens = {old.casefold(): new for old, new in distinctive.items()}
+        self._tokens = {old.casefold(): new for old, new in distinctive.items() if len(old) > 1}
         # No boundary of a word finds these: names with spaces or symbols, and scripts that have no spaces.
         phrases = (old for old in distinctive if not (old.isascii() and _TOKEN.fullmatch(old)))
         self._phrases = sorted(phrases, key=len, reverse=True)
@@ -87,7 +87,7 @@ class Pseudonyms:
         return _TOKEN.sub(lambda match: self._token(match[0]), _PATH.sub("(path)", value))
 
     def remark(self, value: str) -> str:
-        """Like `text`, for what may quote a log: a rejected line holds names that are known nowhere."""
+        """Like `text`, for what may quote a log, and so hold a name that is known nowhere."""
         return self.text(_QUOTED.sub("(withheld)", value))
 
     def _token(self, token: str, separators: tuple[str, ...] = ("/@:", ".", "-", "_")) -> str:

@@ -31,14 +31,13 @@ def test_a_slider_and_the_bar_change_the_chart_and_its_sentence(lab, page):
 
     for change in (
         lambda: labelled(headroom, "Growth").locator(".noUi-handle").press("PageUp"),
-        lambda: labelled(page, "Pool").locator("select").select_option("train"),
+        lambda: labelled(page, "Period").locator("select").select_option("Nov 2026"),
     ):
         said, drawn = sentence.inner_text(), chart.text_content()
         change()
         expect(sentence).not_to_have_text(said)
         assert chart.text_content() != drawn
 
-    labelled(page, "Period").locator("select").select_option("Nov 2026")
     labelled(page, "Compare").locator("input").check()
     expect(headroom.locator(".gk-view .gk-earlier")).to_contain_text("1 Oct to 31 Oct 2026")
     assert sum(size > 500_000 for size in sent) == 1, "Vega should cross the wire once"

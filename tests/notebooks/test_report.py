@@ -52,7 +52,7 @@ def hostile(ingest_text):
         for n, name in enumerate(NAMES, 1)
     ]
     header = "JobID|JobName|User|Account|Partition|State|Submit|Start|End|NodeList|AllocTRES"
-    return ingest_text("\n".join([header, *rows, ""]), name="secret-export.txt")
+    return ingest_text("\n".join([header, *rows, "9|secretjob|secretuser", ""]), name="secret-export.txt")
 
 
 def test_the_answer_leads_and_the_code_is_hidden(built_in, sample_fleet):
