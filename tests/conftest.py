@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -67,7 +68,7 @@ def cli(tmp_path):
     def run(*args, **keywords):
         command = [sys.executable, "-m", "gpukit", *map(str, args)]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=tmp_path, **keywords)
-        assert "Traceback" not in done.stderr, done.stderr
+        assert not re.search("Traceback|is a defect", done.stdout + done.stderr), done.stderr
         return done
 
     return run

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 
 from gpukit._cli.commands import app
 from gpukit._cli.output import say
@@ -13,6 +14,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", file=sys.stderr)
     try:
         app(prog_name="gpukit")
     except GpukitError as error:
@@ -24,5 +26,13 @@ def run() -> None:
         say(
             f"gpukit: {error.filename or 'a file'}: {error.strerror}. Check the path and its free space.",
             file=sys.stderr,
+        )
+        sys.exit(1)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        say(
+            f"gpukit: this is a defect ({cause}). For a report, PYTHONDEVMODE=1 shows where.", file=sys.stderr
         )
         sys.exit(1)

@@ -21,6 +21,7 @@ from gpukit._ingest.writer import Writer
 from gpukit._readers.registry import format_named
 from gpukit._site import FileOptions
 from gpukit._store.database import Database
+from gpukit._store.memory import streaming
 from gpukit._store.overlaps import count_duplicates
 from gpukit._store.refresh import refresh
 from gpukit._store.transaction import transaction
@@ -65,8 +66,9 @@ def _ingest(
             if scheduler
             else workers.here(tasks, bar)
         )
-        reports = {id(task): _store(task, events, writer) for task, events in readings}
-        writer.commit()
+        with streaming(connection):
+            reports = {id(task): _store(task, events, writer) for task, events in readings}
+            writer.commit()
         bar.show("Summing up", sum(task.source.bookmark.stat[0] for task in tasks))
         with transaction(connection):
             warnings = refresh(connection)

@@ -6,6 +6,7 @@ import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._store.frames import insert, registered
+from gpukit._store.memory import streaming
 from gpukit._store.usage import series as kinds
 from gpukit._store.usage.batches import HOUR_MS, Batch, clocked_batches, unclocked_batches
 from gpukit._store.usage.series import Series
@@ -29,11 +30,12 @@ def refresh(connection: Connection) -> None:
     if moved or processes or jobs:
         connection.execute(_script("holds"))
     stale = _stale_hours(connection)
-    for series in kinds.ALL:
-        hosts = stale.filter(table_name=series.source)
-        _redo_clocked(connection, series, hosts.filter("clocked"))
-        if series is kinds.GPUS:
-            _redo_unclocked(connection, hosts.filter(~pl.col("clocked")))
+    with streaming(connection):
+        for series in kinds.ALL:
+            hosts = stale.filter(table_name=series.source)
+            _redo_clocked(connection, series, hosts.filter("clocked"))
+            if series is kinds.GPUS:
+                _redo_unclocked(connection, hosts.filter(~pl.col("clocked")))
 
 
 def _script(name: str) -> str:
