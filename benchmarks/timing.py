@@ -1,11 +1,18 @@
 """Timing whole processes, and printing the results."""
 
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+# A child's peak memory starts from its parent's, so a small process stands between the two.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call([sys.executable, *sys.argv[1:]])
+print("", time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True, order=True)
@@ -19,15 +26,12 @@ class Run:
 
 
 def python(*args: object) -> Run:
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, args)], stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{args} failed:\n{output}")
-    peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return Run(time.perf_counter() - started, peak_mb, output)
+    command = [sys.executable, "-S", "-c", _STOPWATCH, *map(str, args)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise SystemExit(f"{args} failed:\n{done.stdout}")
+    output, seconds, peak = done.stdout.rsplit(" ", 2)
+    return Run(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), output)
 
 
 def median_of(runs: int, measure: Callable[[], Run]) -> Run:

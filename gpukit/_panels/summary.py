@@ -42,7 +42,8 @@ def key_figures(scope: Scope) -> Figure:
         Stat(
             "Busy",
             words.percent(sampled["busy_pct"]),
-            f"of the time on {words.count(sampled['gpus'], 'sampled GPU')}",
+            f"of the time on {words.count(sampled['gpus'], 'sampled GPU')}"
+            + ("; logs with no clock left out" if sampled["leaves_out_clockless"] else ""),
         )
         if worked
         else Stat("Busy", words.UNKNOWN, "no GPU samples here")

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from gpukit import GpukitError
+from gpukit._analysis.bands import busy
 from gpukit._site import parse_site
 from tests.smi_logs import START, samples, smi_log, total
 
@@ -119,3 +120,8 @@ def test_a_declared_pool_that_no_job_used_is_pointed_out(ingest_text):
     ingest_text("[[capacity]]\npool = 'a100'\ngpus = 8", "gpukit.toml")
     ingest_text(agreeing_logs()[0])
     assert "[pools.a100]" in ingest_text.receipt.warnings[0]
+
+
+def test_the_busy_figure_says_when_it_leaves_out_a_log_with_no_clock(ingest_text):
+    for text, name, left_out in ((smi_log(0, 9), "a.csv", False), ("utilization.gpu\n5\n", "b.csv", True)):
+        assert busy(ingest_text(text, name)._scope).data["leaves_out_clockless"].item() == left_out
