@@ -37,9 +37,9 @@ def jc_iostat(log: str, output: str) -> None:
     import jc
 
     with Path(log).open(encoding="utf-8") as lines:
-        Path(output).write_text(
-            str(sum(1 for _ in jc.parse("iostat_s", lines, quiet=True))), encoding="utf-8"
-        )
+        # It cannot read the time stamps of -t.
+        rows = jc.parse("iostat_s", (line for line in lines if not line[0].isdigit()), quiet=True)
+        Path(output).write_text(str(sum(1 for _ in rows)), encoding="utf-8")
 
 
 if __name__ == "__main__":

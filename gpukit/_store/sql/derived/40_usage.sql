@@ -81,7 +81,7 @@ from _holds;
 create or replace view _idle_slices as
 with lanes as (
     select cluster, short_name, gpu, started_at, ended_at, sampled_s, busy_pct < 5 as is_idle,
-        sampled_s * if(is_idle, 1 - busy_pct / 100, idle_share) as idle_s,
+        sampled_s * case when is_idle then 1 - busy_pct / 100 else idle_share end as idle_s,
         row_number() over (partition by cluster, short_name, started_at order by busy_pct, gpu) as lane
     from _gpu_slices where attribution is not null and idle_share > 0 and sampled_s > 0
 ), neighboured as (
@@ -95,7 +95,7 @@ with lanes as (
 ), numbered as (
     -- A partly idle slice ends the stretch before it, or else begins the one after it.
     select *,
-        if(is_idle, not follows or lag(not is_idle and follows_idle) over along, not follows_idle) as opens
+        case when is_idle then not follows or lag(not is_idle and follows_idle) over along else not follows_idle end as opens
     from neighboured where is_idle or follows_idle or precedes_idle
     window along as (partition by cluster, short_name, lane order by started_at)
 ), stretches as (

@@ -12,12 +12,12 @@ from _gpu_slices where job_id is not null
 union all by name
 select cluster, job_id, attempt, short_name, gpu, started_at, 'ambiguous' as attribution, sampled_s,
     sampled_s * gpus / 3600 as gpu_hours, busy_pct as shared_busy_pct,
-    if(all_idle, busy_pct, null) as busy_pct, if(all_idle, idle_share, null) as idle_share
+    case when all_idle then busy_pct end as busy_pct, case when all_idle then idle_share end as idle_share
 from _sharers join shared using (cluster, short_name, started_at);
 
 -- The mean of what is known, by weight.
 create or replace macro _weighted(value, weight) as
-    sum(value * weight) / nullif(sum(if(value is null, 0, weight)), 0);
+    sum(value * weight) / nullif(sum(case when value is null then 0 else weight end), 0);
 
 -- What a GPU job that ran did with its GPUs, and how its hosts fared meanwhile. Figures cover the sampled time only.
 create or replace view job_usage as
@@ -67,7 +67,7 @@ select
     gpus, -- GPUs allocated.
     node_count, -- Hosts allocated.
     gpus * (epoch(held_until) - epoch(started_at)) / 3600 as allocated_gpu_hours, -- GPUs x time held.
-    if(sampled > allocated_gpu_hours, allocated_gpu_hours, coalesce(sampled, 0))
+    case when sampled > allocated_gpu_hours then allocated_gpu_hours else coalesce(sampled, 0) end
         as sampled_gpu_hours, -- Allocated GPU-hours that samples cover.
     sampled_gpu_hours / nullif(allocated_gpu_hours, 0) as coverage_share, -- Sampled over allocated.
     how as attribution, -- exact (by process, or the whole node), inferred (the most active devices) or ambiguous.
@@ -81,7 +81,7 @@ select
     top_mib as peak_mem_mib, -- The most memory in use on one of its devices.
     top_pct as peak_mem_pct, -- The same, of the device's total.
     sampled_gpu_hours * idle / sampled as idle_gpu_hours, -- Measured GPU-hours below 5% busy.
-    if(busy is not null, coalesce(longest, 0), null) as longest_idle_s, -- Its longest stretch with an idle device; pauses inside a busy hour are left out.
+    case when busy is not null then coalesce(longest, 0) end as longest_idle_s, -- Its longest stretch with an idle device; pauses inside a busy hour are left out.
     energy as energy_kwh, -- Board energy of the devices known to be its own.
     cpu as host_cpu_pct, -- Its hosts' mean CPU use, neighbours included.
     iowait as host_iowait_pct, -- Its hosts' mean iowait.
@@ -117,14 +117,14 @@ from job_usage u group by cluster, user_name;
 create or replace view pool_usage as
 with devices as (
     select cluster, pool, sum(hours) as sampled, sum(hours) filter (held) as sampled_held,
-        sum(if(attribution = 'ambiguous', hours, 0)) as shared,
+        sum(case when attribution = 'ambiguous' then hours else 0 end) as shared,
         _weighted(busy_pct, weight) / 100 as busy, _weighted(sm_active_pct, weight) / 100 as effective,
-        _weighted(busy_pct, if(held, weight, 0)) / 100 as held_busy,
+        _weighted(busy_pct, case when held then weight else 0 end) / 100 as held_busy,
         max(peak_mem_mib) as top_mib, sum(idle_share * hours) filter (held) as idle,
         max(stretch_s) as longest, sum(power_w * sampled_s) / 3.6e6 as energy
     from (
         select *, sampled_s * gpu_share / 3600 as hours, attribution is not null as held,
-            if(count(sampled_s) over (partition by cluster, pool) > 0, hours, samples * gpu_share) as weight
+            case when count(sampled_s) over (partition by cluster, pool) > 0 then hours else samples * gpu_share end as weight
         from _gpu_slices left join _idle_slices using (cluster, short_name, gpu, started_at)
     ) group by all
 ), allocations as (
@@ -136,7 +136,7 @@ select
     pool,
     allocated as allocated_gpu_hours, -- GPUs x time held by jobs.
     sampled as sampled_gpu_hours, -- GPU-hours that samples cover, allocated or not.
-    if(sampled_held > allocated, 1, coalesce(sampled_held, 0) / nullif(allocated, 0))
+    case when sampled_held > allocated then 1 else coalesce(sampled_held, 0) / nullif(allocated, 0) end
         as coverage_share, -- The share of allocated GPU-hours that samples cover.
     shared / nullif(sampled_held, 0) as ambiguous_share, -- The share of those that belong to no one job for certain.
     busy as busy_share, -- The share of sampled GPU-hours in which a kernel ran.
@@ -144,6 +144,6 @@ select
     effective as effective_share, -- The mean share of SMs at work.
     top_mib as peak_mem_mib, -- The most memory in use on one device.
     idle as idle_gpu_hours, -- Allocated GPU-hours below 5% busy.
-    if(idle is not null, coalesce(longest, 0), null) as longest_idle_s, -- The longest stretch with an allocated device idle.
+    case when idle is not null then coalesce(longest, 0) end as longest_idle_s, -- The longest stretch with an allocated device idle.
     energy as energy_kwh -- Board energy over the sampled time.
 from devices full join allocations using (cluster, pool);
