@@ -19,7 +19,16 @@ T = TypeVar("T")
 # The share of the fleet's GPUs from which pools that cannot be judged make the whole unknown.
 _UNJUDGED_SHARE = 0.5
 _UNJUDGED_AND_TROUBLED_SHARE = 0.1
-_STANDINGS = ("no", "marginal", "unknown and troubled", "yes, once fixed", "mostly unknown", "yes", "unknown")
+_STANDINGS = (
+    "no",
+    "marginal",
+    "unknown and troubled",
+    "yes, once fixed",
+    "unknown and strained",
+    "mostly unknown",
+    "yes",
+    "unknown",
+)
 
 
 def no_pools(scope: Scope) -> Verdict:
@@ -78,7 +87,8 @@ def worst_first(pools: Sequence[Verdict]) -> list[Verdict]:
             return pool.enough
         weighty = pool.trust == "red" or (pool.gpus or 0) / total >= _UNJUDGED_AND_TROUBLED_SHARE
         if weighty and _troubled(pool):
-            return "unknown and troubled"
+            # A strain that nothing explains must not hide another pool's measured miss and its cure.
+            return "unknown and strained" if pool.target_met is None else "unknown and troubled"
         return "mostly unknown" if unjudged > _UNJUDGED_SHARE else "unknown"
 
     def rank(pool: Verdict) -> tuple[int, bool, float]:
