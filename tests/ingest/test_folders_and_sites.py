@@ -124,4 +124,5 @@ def test_a_declared_pool_that_no_job_used_is_pointed_out(ingest_text):
 
 def test_the_busy_figure_says_when_it_leaves_out_a_log_with_no_clock(ingest_text):
     for text, name, left_out in ((smi_log(0, 9), "a.csv", False), ("utilization.gpu\n5\n", "b.csv", True)):
-        assert busy(ingest_text(text, name)._scope).data["leaves_out_clockless"].item() == left_out
+        figure = busy(ingest_text(text, name)._scope).data
+        assert figure.select("leaves_out_clockless", "gpus").row(0) == (left_out, 2)
