@@ -1,9 +1,9 @@
 """The shape of the site file."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from gpukit._errors import suggest
 from gpukit._site.catalogue import CatalogueEntries
@@ -57,7 +57,7 @@ class Target(Section, frozen=True):
 
 
 class CapacityEntry(Section, frozen=True):
-    gpus: Annotated[int, Meta(ge=0)]
+    gpus: Annotated[int, Meta(ge=0, le=10**7)]
     pool: str = "default"
     since: Any = None  # a TOML date or time; unset, it has always held
     gpus_per_node: Count | None = None
@@ -85,6 +85,12 @@ class Site(Section, frozen=True):
 
     def __post_init__(self) -> None:
         _check_zone(self.timezone)
+
+    def overlaid(self, other: Self) -> Self:
+        """A pool's entries under `[[capacity]]` are one history, so they come from one file."""
+        restated = {entry.pool for entry in other.capacity}
+        kept = [entry for entry in self.capacity if entry.pool not in restated]
+        return structs.replace(super().overlaid(other), capacity=kept + other.capacity)
 
     @property
     def pool_names(self) -> list[str]:

@@ -1,0 +1,46 @@
+"""What the site file refuses, and how two of them combine."""
+
+import pytest
+
+from gpukit import GpukitError
+from gpukit._site import parse_site
+
+SIZE = "[[capacity]]\ngpus = 8\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (f"{SIZE}[[capacity]]\npool = 'b'\ngpus = -1", r"line 5: capacity\[1\].gpus"),
+        (SIZE * 2, "line 4: pool 'default' has two sizes from the same date"),
+        (f"{SIZE}since = 2026-01-01\n{SIZE}since = '2026/01/01'", "line 5: pool 'default' has two sizes"),
+        (f"{SIZE}since = 0", "line 3: `since` is 0, which is not a time"),
+        ("[[files]]\nstart = ''", "line 2: `start` is '', which is not a time"),
+        ("[[files]]\n[[files]]\nmatch = '{hots}.csv'", "line 3: only .* capture, not {hots}"),
+        ("[pools.a]\nqueues = ['q']\n[pools.b]\nqueues = ['q']", "line 3: the queue 'q' is in pool 'a' too"),
+        ("[thresholds]\ntraining_band_pct = [85, 70]", "line 2: .* lower end comes first"),
+        ("[pools.a]\nmax_jobs_per_user = 99999999999", "line 2: .*max_jobs_per_user"),
+        (f"[[capacity]]\ngpus = {10**22}", "line 2: .*gpus"),
+        ("[thresholds]\nstall_share = 0.2", "line 2: unknown key 'stall_share'"),
+    ],
+)
+def test_values_that_make_no_sense_are_refused_at_their_line(content, says):
+    with pytest.raises(GpukitError, match=says):
+        parse_site(content, "gpukit.toml")
+
+
+def test_two_files_of_one_cluster_both_count(fleet, tmp_path):
+    files = {
+        "a": "[target]\nwait_minutes = 5\n[[capacity]]\npool = 'a'\ngpus = 8\n"
+        "[[capacity]]\npool = 'b'\ngpus = 2\n"
+        "[pools.a]\nworkload = 'inference'\n[pools.b]\nworkload = 'mixed'",
+        "b": "[target]\nshare = 0.5\n[[capacity]]\npool = 'b'\ngpus = 4\n[pools.b]\nmax_jobs_per_user = 3",
+    }
+    for folder, content in files.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "gpukit.toml").write_text(content)
+        fleet.ingest(tmp_path / folder)
+    assert fleet.sql("select target_wait_s, target_share from clusters").rows() == [(300, 0.5)]
+    assert fleet.sql("select pool, gpus from capacity order by pool").rows() == [("a", 8), ("b", 4)]
+    pools = fleet.sql("select pool, workload, max_jobs_per_user from pools order by pool")
+    assert pools.rows() == [("a", "inference", None), ("b", "mixed", 3)]
