@@ -1,5 +1,8 @@
 """A database and a selection: what every analysis takes."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime
 from functools import cached_property
@@ -40,6 +43,30 @@ class Result(NamedTuple):
 
     data: pl.DataFrame
     sql: str
+
+
+class Query(NamedTuple):
+    sql: str
+    frames: Mapping[str, pl.DataFrame]  # its extra tables
+
+
+_recordings: ContextVar[tuple[list[Query], ...]] = ContextVar("recordings", default=())
+
+
+@contextmanager
+def recording() -> Iterator[list[Query]]:
+    """The queries that any scope runs on this thread within the block."""
+    queries: list[Query] = []
+    token = _recordings.set((*_recordings.get(), queries))
+    try:
+        yield queries
+    finally:
+        _recordings.reset(token)
+
+
+def record(queries: Sequence[Query]) -> None:
+    for recorded in _recordings.get():
+        recorded.extend(queries)
 
 
 @dataclass(frozen=True)
@@ -88,6 +115,7 @@ class Scope:
 
     def frame(self, sql: str, **frames: pl.DataFrame) -> pl.DataFrame:
         """Run SQL as it stands, with `frames` as extra tables. Filters apply only through `where`."""
+        record([Query(sql, frames)])
         return self.database.query(sql, **frames)
 
     def query(self, sql: str) -> Result:

@@ -35,7 +35,6 @@ class Allocation:
     allocated_gpus: float | None  # on average
     pending_gpus: float | None
     pools: pl.DataFrame
-    sql: str
 
     @property
     def assumptions(self) -> list[str]:
@@ -79,7 +78,7 @@ order by cluster, pool""")
 
 
 def allocation(scope: Scope) -> Allocation:
-    pools, sql = pool_hours(scope)
+    pools = pool_hours(scope).data
     sums = ["gpus", *(name for name in pools.columns if name.endswith("_gpu_hours"))]
     totals = pools.select(
         pl.min("since"),
@@ -90,7 +89,7 @@ def allocation(scope: Scope) -> Allocation:
         allocated_gpus=known_sum("allocated_gpus"),
         pending_gpus=known_sum("pending_gpus"),
     )
-    return Allocation(**totals.row(0, named=True), pools=pools, sql=sql)
+    return Allocation(**totals.row(0, named=True), pools=pools)
 
 
 def known_sum(name: str) -> pl.Expr:

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import polars as pl
-
 from gpukit import _words as words
 from gpukit._analysis.spans import levels_sql
 from gpukit._analysis.window import no_history
@@ -25,8 +23,6 @@ class MeanPeak:
     jobs_per_day: float | None
     busiest_day_jobs: int | None
     longest_job_s: float | None
-    data: pl.DataFrame
-    sql: str
 
     @property
     def reading(self) -> str:
@@ -37,7 +33,7 @@ class MeanPeak:
 
 
 def mean_peak(scope: Scope) -> MeanPeak:
-    data, sql = scope.query(f"""{levels_sql(scope, ("wanted",), by_pool=False)},
+    data = scope.frame(f"""{levels_sql(scope, ("wanted",), by_pool=False)},
 overall as (select sum(seconds) as total_s, sum(wanted * seconds) / sum(seconds) as mean_gpus from levels),
 peak as (
     select max(wanted) as peak_gpus
@@ -66,4 +62,4 @@ select total_s / 86400 as days, mean_gpus, peak_gpus, max(wanted) as highest_gpu
 from levels, overall, peak group by total_s, mean_gpus, peak_gpus""")
     if data.is_empty():
         raise no_history(scope)
-    return MeanPeak(**data.row(0, named=True), data=data, sql=sql)
+    return MeanPeak(**data.row(0, named=True))

@@ -31,7 +31,6 @@ class Alarm:
     late_days_missed: int  # days on which the stretch missed the wait target, and the alarm stayed silent
     never_started: int
     days: pl.DataFrame
-    sql: str
 
     @property
     def reading(self) -> str:
@@ -95,7 +94,6 @@ def expansion_alarm(scope: Scope) -> Alarm:
         late_days_missed=len(missed),
         never_started=int((waited.data["pending_jobs"] + waited.data["abandoned_jobs"]).sum()),
         days=days,
-        sql=f"{demand.sql};\n\n{waited.sql}",
     )
 
 

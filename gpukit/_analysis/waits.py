@@ -1,6 +1,6 @@
 """How long GPU jobs waited to start, with the waits that have no end beside them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -44,7 +44,6 @@ class Waits:
     censored_mean_wait_s: float | None
     strict_on_time_share: float | None
     unknown_gpu_jobs: int
-    sql: str = field(repr=False)
 
     @property
     def never_started(self) -> str:
@@ -111,8 +110,7 @@ from waited{f" group by all order by {order}" if by else ""}""")
 
 
 def wait_summary(scope: Scope, *, target_s: float | None = None) -> Waits:
-    data, sql = waits(scope, target_s=target_s)
-    return Waits(**data.row(0, named=True), sql=sql)
+    return Waits(**waits(scope, target_s=target_s).data.row(0, named=True))
 
 
 def waits_over_time(scope: Scope, unit: str | None, *, target_s: float | None = None) -> tuple[str, Result]:

@@ -49,9 +49,15 @@ CAUSES: dict[str, Cause] = {
 }
 
 
-@remembered
 def examine(scope: Scope) -> Examination:
     """Look for every telemetry cause and sign, pool by pool."""
+    # Reading comes first: it keeps writers out, so whoever works the answer out never waits for one.
+    with scope.database.reading():
+        return _examine(scope)
+
+
+@remembered
+def _examine(scope: Scope) -> Examination:
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     checked: set[str] = set()

@@ -92,7 +92,7 @@ def _waterfall_notes(fall: analysis.Waterfall) -> list[str]:
     return notes
 
 
-@panel("checks", compare=False)
+@panel("checks", compare=False, computed="the causes in the samples, sorted under the four checks")
 def checks(scope: Scope) -> Figure:
     """The four checks in order: queue, cards, storage, network."""
     steps = four_checks(scope, examine(scope))
@@ -134,7 +134,9 @@ def checks(scope: Scope) -> Figure:
     )
 
 
-@panel("bottlenecks")
+@panel(
+    "bottlenecks", computed="each job's samples against its baseline, and the GPU-hours lost to each cause"
+)
 def bottlenecks(scope: Scope) -> Figure:
     """What held the allocated GPUs back, with the evidence, the advice and the jobs concerned."""
     examination = examine(scope)
@@ -207,7 +209,7 @@ def _job(row: dict[str, Any]) -> Open:
     return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])
 
 
-@panel("signs", compare=False)
+@panel("signs", compare=False, computed="the samples and jobs that pass each sign's threshold")
 def signs(scope: Scope) -> Figure:
     """Lesser signs: sawtooth, throttling, vanished GPUs, slower repeats, failures and MIG candidates."""
     examination = examine(scope)
@@ -233,12 +235,14 @@ def signs(scope: Scope) -> Figure:
 
 
 @panel(
-    "job_waste", show=Choice("Jobs", {"Idle or little used": "waste", "MIG candidates": "mig", "All": "all"})
+    "job_waste",
+    computed="the rows of the chosen kind, by `waste` or `mig_candidate`",
+    show=Choice("Jobs", {"Idle or little used": "waste", "MIG candidates": "mig", "All": "all"}),
 )
 def job_waste(scope: Scope, show: str = "waste") -> Figure:
     """Jobs ranked by the allocated GPU-hours in which they ran nothing."""
     limits = scope.site.thresholds
-    jobs, sql = job_usage(scope)
+    jobs = job_usage(scope).data
     chosen = jobs.filter(
         {"waste": pl.col("waste").is_not_null(), "mig": pl.col("mig_candidate"), "all": pl.lit(True)}[show]
     )
@@ -259,7 +263,6 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
         if len(chosen)
         else f"None {sampled} fits.",
         data=chosen,
-        sql=sql,
         title="Jobs by GPU-hours lost",
         tables=[
             Table(chosen.select(*columns, "attempt", "cluster"), hide=["attempt", "cluster"], opens=_job)

@@ -8,8 +8,8 @@ from gpukit import _words as words
 from gpukit._charts import planning as charts
 from gpukit._hardware import cost as calculators
 from gpukit._hardware.answer import given
-from gpukit._panels import Figure, Number, Slider, Stat, Table, panel, progress
-from gpukit._panels.framework.controls import Choice
+from gpukit._panels import Choice, Figure, Number, Slider, Stat, Table, panel, progress
+from gpukit._panels.framework.script import CALCULATOR
 from gpukit._panels.hardware_inputs import EXAMPLE_GPU, cards, has_data, split, without_data
 from gpukit._planning import sweeps
 from gpukit._planning.costs import costs
@@ -18,7 +18,7 @@ from gpukit._planning.pool import planned_pool
 from gpukit._planning.prices import Card, PriceList, price_list
 from gpukit._scope import Scope
 
-_CALCULATOR = "There are no logs yet, so this is a calculator, and its sliders start from an example."
+_NO_LOGS = "There are no logs yet, so this is a calculator, and its sliders start from an example."
 
 
 def _price(label: str) -> Number:
@@ -39,6 +39,7 @@ def _price_list(scope: Scope, prices: dict[str, Any] | None, typed: dict[str, An
 
 @panel(
     "cost",
+    computed="the price list's cost over the hours of each kind, and over each finding's",
     purchase=_price("Purchase, one GPU with its share of the server"),
     depreciation_years=_price("Depreciation (years)"),
     power_per_kwh=_price("Power, per kWh"),
@@ -107,12 +108,14 @@ def _calculated_cost(money: PriceList, gpu: str, **kept: float) -> Figure:
         "every hour that it is installed.",
         chart=charts.gpu_hour_costs(data.rename({"step": "what"}), parts, money.currency, finding, ""),
         data=data,
-        notes=[_CALCULATOR, money.note, *money.power_notes(card, None), *owned.assumptions],
+        sql=CALCULATOR,
+        notes=[_NO_LOGS, money.note, *money.power_notes(card, None), *owned.assumptions],
     )
 
 
 @panel(
     "own_or_rent",
+    computed="the cheapest mix for the hourly demand, by the price list",
     purchase=_price("Purchase, one GPU with its share of the server"),
     rental_per_hour=_price("Rental, per GPU-hour"),
     committed_per_hour=_price("Commitment, per GPU-hour"),
@@ -134,18 +137,18 @@ def own_or_rent(
     money = _price_list(scope, prices, typed)
     demand: Any
     if has_data(scope):
-        mix, (curve, sql) = cheapest_mix(planned_pool(scope, progress), money)
-        demand, notes = curve["gpus"], mix.assumptions
+        mix, curve = cheapest_mix(planned_pool(scope, progress), money)
+        demand, notes, sql = curve["gpus"], mix.assumptions, ""
     else:
         card, demand, sql = (
             Card.named(gpu, money.cards),
             sweeps.daily_pattern(base_gpus, peak_gpus, peak_hours),
-            "",
+            CALCULATOR,
         )
         owned = money.owned(card)
         mix = money.mix(card, demand, owned.per_gpu_hour)
         notes = (
-            _CALCULATOR,
+            _NO_LOGS,
             money.note,
             *mix.assumptions,
             *money.power_notes(card, None),

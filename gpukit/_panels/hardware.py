@@ -108,6 +108,7 @@ def _or_logged(label: str, names: Any) -> Choice:
 @panel(
     "training",
     compare=False,
+    computed="MFU from the logged throughput and the card's peak",
     run=_run,
     baseline=_baseline,
     model=_with_runs(lambda scope: _or_logged("Model", cards(scope).models)),
@@ -134,7 +135,6 @@ def training(scope: Scope, **setup: Any) -> Figure:
         rest,
         chart=charts.over_time(drawn, x, scope.timezone, limits.mfu_good_pct, run.baseline_mfu_pct, finding),
         data=run.over_time,
-        sql=run.sql,
         stats=[
             Stat("Busy", words.percent(run.busy_pct), "a kernel was running"),
             Stat("SM activity", words.percent(run.sm_active_pct), "SMs had work"),

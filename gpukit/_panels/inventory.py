@@ -14,6 +14,7 @@ from gpukit._errors import MissingDataError
 from gpukit._panels import Choice, Figure, Open, Table, panel
 from gpukit._scope import Scope
 from gpukit._site import Site
+from gpukit._store.quoting import literal
 
 _ROWS = {"row_count": "rows"}
 
@@ -122,6 +123,7 @@ def schema(scope: Scope, table: str | None) -> Figure:
         chosen = columns.filter(table_name=table)
         described = chosen.select(column="column_name", type="type", holds="comment")
         comment = chosen["table_comment"][0] or "A table or view of your own."
+        sql = f"from ({sql}) where table_name = {literal(table)}"
         return Figure(
             comment, title=table, data=chosen, sql=sql, tables=[Table(described, limit=len(chosen))]
         )

@@ -11,6 +11,7 @@ from gpukit._charts import planning as charts
 from gpukit._errors import UsageError
 from gpukit._hardware.forecast import forecast
 from gpukit._panels import Figure, Number, Slider, Stat, Table, Text, panel, progress
+from gpukit._panels.framework.script import CALCULATOR
 from gpukit._panels.hardware_inputs import WORKLOAD, gpu_choice, has_data, split, without_data
 from gpukit._planning import outlook
 from gpukit._planning.choice import DEFAULT_NEW, choice
@@ -23,6 +24,7 @@ _EXAMPLE_WEEKS = "40 44 41 47 45 52 49 50 56 53 58 55 61 64 60 66"
 @panel(
     "plan",
     compare=False,
+    computed="each option's size by replays of the jobs, and its cost by the price list",
     new=gpu_choice("Upgrade to", DEFAULT_NEW),
     growth=Slider("Plan for more jobs", 0, 1, 0, step=0.05, format="+.0%"),
     workload=WORKLOAD,
@@ -75,6 +77,7 @@ def _with_data(make: Any) -> Any:
 @panel(
     "next_quarter",
     compare=False,
+    computed="the forecast of weekly demand, and the replays under growth",
     growth=_with_data(
         lambda _: Slider("Your own scenario: growth a quarter", 0, 1, 0.5, step=0.05, format="+.0%")
     ),
@@ -99,7 +102,6 @@ def next_quarter(
             ahead.weeks, ahead.forecast.backtest, scope.timezone, ahead.limit_gpus, finding
         ),
         data=ahead.weeks,
-        sql=ahead.sql,
         tables=[_scenarios(ahead)],
         notes=ahead.assumptions,
     )
@@ -142,6 +144,7 @@ def _calculated(text: str, zone: str) -> Figure:
         rest,
         chart=charts.forecast(weeks, predicted.backtest, zone, None, finding),
         data=weeks,
+        sql=CALCULATOR,
         notes=[
             "There are no logs yet, so this is a calculator, and its box starts from an example.",
             *predicted.assumptions,

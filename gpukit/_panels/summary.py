@@ -1,8 +1,5 @@
 """Panels that sum up: the key figures, each pool's GPU-hours, and the rules of thumb."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import polars as pl
 
 from gpukit import _recipes
@@ -13,28 +10,15 @@ from gpukit._analysis.equivalents import equivalent_hours
 from gpukit._analysis.rules import rules as read_rules
 from gpukit._analysis.waits import Waits, wait_summary
 from gpukit._analysis.window import no_history
-from gpukit._errors import MissingDataError
 from gpukit._panels import Figure, Stat, Table, panel
 from gpukit._scope import Scope
-
-Found = TypeVar("Found")
-
-
-def _if_recorded(measure: Callable[[Scope], Found], scope: Scope) -> Found | None:
-    try:
-        return measure(scope)
-    except MissingDataError:
-        return None
+from gpukit._verdict.case import optional
 
 
-@panel("key_figures")
+@panel("key_figures", computed="the totals of the pools, with their shares weighed by GPU-hours")
 def key_figures(scope: Scope) -> Figure:
     """The five figures for a first page: GPUs, allocated, busy, on time and the mean wait."""
-    held, waited, worked = (
-        _if_recorded(allocation, scope),
-        _if_recorded(wait_summary, scope),
-        _if_recorded(busy, scope),
-    )
+    held, waited, worked = optional(allocation, scope), optional(wait_summary, scope), optional(busy, scope)
     if not (held or waited or worked):
         raise no_history(scope)
     sampled = worked.data.row(0, named=True) if worked else {}
@@ -56,11 +40,9 @@ def key_figures(scope: Scope) -> Figure:
         "mean_wait_s": waited and waited.mean_wait_s,
     }
     period = f"{words.period(held.since, held.until, scope.timezone)}. " if held else ""
-    queries = [found.sql for found in (held, worked, waited) if found]
     return Figure(
         f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel.",
         data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
-        sql=";\n\n".join(queries),
         stats=[*_held(held), busy_stat, *_waited(scope, waited)],
         notes=[waited.censored] if waited else [],
     )
@@ -98,7 +80,7 @@ def _waited(scope: Scope, waited: Waits | None) -> list[Stat]:
     ]
 
 
-@panel("pools")
+@panel("pools", computed="the hours in equivalents of one card, by the catalogue's speeds")
 def pools(scope: Scope, reference: str | None = None) -> Figure:
     """Each pool's installed, available and allocated GPU-hours, and their worth in a mixed fleet."""
     total = allocation(scope)
@@ -126,14 +108,13 @@ def pools(scope: Scope, reference: str | None = None) -> Figure:
         sentence,
         title=f"{words.share(total.allocated_share)} of available GPU-hours were allocated",
         data=data.join(same.pools.drop("gpu_model", *hours), on=["cluster", "pool"], maintain_order="left"),
-        sql=total.sql,
         tables=tables,
         notes=capacity_warnings(scope) + total.assumptions,
         commands=[] if total.availability_share is not None else [_recipes.NODE_EVENTS],
     )
 
 
-@panel("rules")
+@panel("rules", computed="each rule's value, set against its threshold")
 def rules(scope: Scope) -> Figure:
     """The field's rules of thumb, each with its value here and its outcome."""
     data = read_rules(scope)

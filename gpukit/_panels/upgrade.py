@@ -36,6 +36,7 @@ def _old(scope: Scope) -> Choice:
 @panel(
     "upgrade",
     compare=False,
+    computed="the bottleneck, the speed-up from the catalogue, and replays at that speed",
     old=_old,
     new=gpu_choice("To", DEFAULT_NEW),
     workload=WORKLOAD,
@@ -98,6 +99,7 @@ def _example(label: str, value: float) -> Any:
 @panel(
     "cores",
     compare=False,
+    computed="the cores needed, with the margin",
     cpu_s=_example("One batch on one core (s)", 1.2),
     gpu_s=_example("One batch on the GPU (s)", 0.2),
     cores=_example("Cores for each GPU", 4),
@@ -133,7 +135,6 @@ def cores(
         rest or "Used is the mean for a GPU that never idles; needed covers the hungriest work too.",
         chart=charts.cores(bars, limits.cores_per_gpu, finding),
         data=hosts.pools,
-        sql=hosts.sql,
         tables=[Table(hosts.pools, hide=("cluster",))] if hosts.pools.height > 4 else [],
         notes=hosts.assumptions,
     )

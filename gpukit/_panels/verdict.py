@@ -16,7 +16,7 @@ from gpukit._verdict.wording import cause_name, confidence, lower, obstacle_name
 _MOST_BARS = 10
 
 
-@panel("verdict")
+@panel("verdict", computed="the causes, the replays of the jobs, and from those the answer")
 def verdict(scope: Scope, brief: bool = False, headline: bool = True) -> Figure:
     """Enough GPUs or not, why, and what to do; unless `brief`, the confidence and the evidence too."""
     decided = decide(scope, progress)
@@ -27,7 +27,7 @@ def verdict(scope: Scope, brief: bool = False, headline: bool = True) -> Figure:
     )
 
 
-@panel("findings")
+@panel("findings", computed="the causes, and the GPU-hours at stake in each")
 def findings(scope: Scope) -> Figure:
     """Every cause that was found, by the GPU-hours at stake, with its advice."""
     decided = decide(scope, progress)
@@ -54,7 +54,7 @@ def findings(scope: Scope) -> Figure:
     )
 
 
-@panel("waiting")
+@panel("waiting", computed="what stood in each waiting job's way at each moment")
 def waiting(scope: Scope) -> Figure:
     """The recorded waiting, split by what stood in each job's way."""
     workings = replayable(scope, progress)
@@ -80,7 +80,7 @@ def waiting(scope: Scope) -> Figure:
     )
 
 
-@panel("trust")
+@panel("trust", computed="the replay of the jobs under each policy, set against the recorded waits")
 def trust(scope: Scope) -> Figure:
     """The replay under each policy against the recorded waits, with its grade."""
     workings = replayable(scope, progress)

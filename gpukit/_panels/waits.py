@@ -149,7 +149,7 @@ def queue(scope: Scope, step: str | None = None) -> Figure:
     )
 
 
-@panel("alarm")
+@panel("alarm", computed="the running means of the days, set against the alarm's thresholds")
 def alarm(scope: Scope) -> Figure:
     """The expansion alarm: the days that end two weeks of high allocation and long waits."""
     found, limits = expansion_alarm(scope), scope.site.thresholds
@@ -168,7 +168,6 @@ def alarm(scope: Scope) -> Figure:
             found.days, limits.alarm_allocated_share, limits.alarm_wait_hours, scope.timezone, title
         ),
         data=found.days,
-        sql=found.sql,
         notes=[
             "It takes the selected pools together, inference aside; choose one pool to judge it alone.",
             f"The waits leave out {words.count(found.never_started, 'job')} that never started.",

@@ -26,7 +26,7 @@ def _target(scope: Scope) -> Slider:
     return Slider("Target", 0.5, 1, scope.site.target.share, step=0.01, format=".0%")
 
 
-@panel("remedies")
+@panel("remedies", computed="the causes, and the replay of the jobs under each one's remedy")
 def remedies(scope: Scope) -> Figure:
     """The on-time share to expect from each remedy, ranked beside adding nodes."""
     workings = _today(scope).workings
@@ -51,7 +51,7 @@ def remedies(scope: Scope) -> Figure:
     )
 
 
-@panel("sizing", target=_target)
+@panel("sizing", computed="the replay of the jobs on pools of each size", target=_target)
 def sizing(scope: Scope, target: float | None = None) -> Figure:
     """The on-time share against the size of the pool, and the size that reaches a target."""
     remedied = scenario(scope, WhatIf(), progress=progress)
@@ -122,6 +122,7 @@ def _merge_pools(scope: Scope) -> Toggle | None:
 @panel(
     "what_if",
     compare=False,
+    computed="the replay of the jobs under the chosen changes",
     nodes=_nodes,
     growth=Slider("Growth in jobs", -0.5, 1, 0, step=0.05, format="+.0%"),
     speedup=Slider("Speed-up (x)", 0.5, 4, 1, step=0.1, format=".1f"),

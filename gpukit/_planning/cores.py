@@ -18,13 +18,12 @@ _HUNGRY_SHARE = 0.9  # of the hosts' working time, which the needed cores must f
 @dataclass(frozen=True, kw_only=True)
 class MeasuredCores(Answer):
     pools: pl.DataFrame  # for each GPU: installed, allocated, used, needed; and enough
-    sql: str
 
 
 def cores(scope: Scope) -> MeasuredCores:
     """A host's CPU time over its GPUs' busy time is the cores that would keep one GPU busy throughout."""
     limits = scope.site.thresholds
-    pools, sql = scope.query(f"""with slices as (
+    pools = scope.frame(f"""with slices as (
     select cluster, pool, short_name, started_at, sum(gpu_share) as gpus, max(sampled_s) as seconds,
         sum(gpu_share * busy_pct / 100) as busy_gpus
     from ({rollup_sql(scope.narrow(user=None), "_gpu_slices")}) group by all
@@ -76,7 +75,6 @@ where coalesce(installed, allocated) is not null order by cluster, pool""")
     ranked = pools.sort(pl.col("needed") / pl.col("installed"), descending=True, nulls_last=True)
     return MeasuredCores(
         pools=ranked,
-        sql=sql,
         summary=_summary(ranked.row(0, named=True), limits.cores_per_gpu),
         assumptions=(
             "CPUs are counted as the system does: with hyper-threading, two make one physical core.",

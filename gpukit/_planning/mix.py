@@ -11,26 +11,26 @@ from gpukit._errors import MissingDataError
 from gpukit._hardware.mix import Mix
 from gpukit._planning.pool import Pool, telemetry
 from gpukit._planning.prices import PriceList
-from gpukit._scope import Result, Scope
+from gpukit._scope import Scope
 
 _INFERENCE = "Inference holds its GPUs whatever the load; scaling down at quiet times would favour renting."
 
 
-def wanted(scope: Scope, step: str) -> Result:
+def wanted(scope: Scope, step: str) -> pl.DataFrame:
     """The demand curve with `gpus`: what jobs would have held had none waited, else what was held."""
-    curve, sql = demand_curve(scope, step)
+    curve = demand_curve(scope, step).data
     curve = curve.with_columns(gpus=pl.coalesce("wanted_gpus", "allocated_gpus").clip(0)).drop_nulls("gpus")
     if curve.is_empty():
         raise MissingDataError("The logs do not say how many GPUs were in use.")
-    return Result(curve, sql)
+    return curve
 
 
-def cheapest_mix(pool: Pool, prices: PriceList) -> tuple[Mix, Result]:
+def cheapest_mix(pool: Pool, prices: PriceList) -> tuple[Mix, pl.DataFrame]:
     """The mix for a site that starts afresh, and the hourly demand behind it."""
     demand, power_w = wanted(pool.scope, "hour"), telemetry(pool).power_w
     cost = prices.owned(pool.card, power_w)
-    mix = prices.mix(pool.card, demand.data["gpus"].to_numpy(), cost.per_gpu_hour)
-    queued = demand.data["wanted_gpus"].count()
+    mix = prices.mix(pool.card, demand["gpus"].to_numpy(), cost.per_gpu_hour)
+    queued = demand["wanted_gpus"].count()
     notes = (
         *pool.notes,
         prices.note,

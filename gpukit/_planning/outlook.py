@@ -44,7 +44,6 @@ class Outlook(Answer):
     runs_out: date | None  # by the forecast; None if it lasts the quarter
     order_by: date | None
     scenarios: pl.DataFrame
-    sql: str
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def next_quarter(
     check_non_negative(margin=margin, lead_time_months=months)
     verdict = pool.verdict(scope, progress)
     shared, whose = _sharing(scope, pool, verdict)
-    history, sql = _whole_weeks(shared)
+    history = _whole_weeks(shared)
     predicted = forecast(weekly_demand=history["gpus"].to_list())
     held, supply = allocation(shared), headroom(shared)
     limit = (held.gpus or 0) * supply.availability_share / (1 + margin)
@@ -123,7 +122,6 @@ def next_quarter(
         runs_out=runs_out,
         order_by=order_by,
         scenarios=pl.DataFrame(rows, schema=_SCENARIO, orient="row"),
-        sql=sql,
         summary=f"{when} {predicted.summary}",
         warnings=(
             *_hidden_demand(pool, held.allocated_share),
@@ -155,14 +153,14 @@ def _sharing(scope: Scope, pool: Pool, verdict: Verdict | None) -> tuple[Scope, 
     return pool.scope, f"pool {pool.name}"
 
 
-def _whole_weeks(scope: Scope) -> tuple[pl.DataFrame, str]:
+def _whole_weeks(scope: Scope) -> pl.DataFrame:
     """The last unbroken run of them, from before the selected period too: a forecast needs all there is."""
-    curve, sql = wanted(scope.narrow(since=None), "week")
+    curve = wanted(scope.narrow(since=None), "week")
     weeks = curve.filter(pl.col("hours") >= _WHOLE_WEEK_H).select(
         "gpus", week=pl.col("ts").dt.convert_time_zone(scope.timezone).dt.date()
     )
     spell = (pl.col("week").diff() > timedelta(weeks=1)).fill_null(False).cum_sum()
-    return weeks.filter(spell == spell.max()).select("week", "gpus"), sql
+    return weeks.filter(spell == spell.max()).select("week", "gpus")
 
 
 def _weeks_to(limit: float, level: float, growth: float) -> float | None:

@@ -12,7 +12,7 @@ from gpukit._hardware.answer import Answer, check_count, given
 from gpukit._hardware.catalogue import Gpu, catalogue
 from gpukit._hardware.flops import flops_per_token, mfu_band, shape_of
 from gpukit._planning.pool import gpu_pools
-from gpukit._scope import Result, Scope
+from gpukit._scope import Scope
 from gpukit._store.quoting import literal
 
 _POINTS = 200
@@ -36,7 +36,6 @@ class Training(Answer):
     baseline_mfu_pct: float
     change_share: float  # against the baseline
     over_time: pl.DataFrame  # step, ts, mfu_pct, hfu_pct, busy_pct, sm_active_pct
-    sql: str
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class _Setup:
 
 @dataclass(frozen=True)
 class _Run:
-    steps: Result
+    steps: pl.DataFrame
     job: dict[str, Any] | None
     notes: list[str]
 
@@ -91,7 +90,7 @@ def training(
     mfu, part = steps["mfu_pct"].drop_nulls(), max(round(_OPENING_SHARE * steps["mfu_pct"].count()), 1)
     if baseline and baseline != run:
         other = _read(Scope(scope.database).narrow(cluster=scope.selection.cluster), baseline, setup)
-        before, now, against = _median(other.steps.data["mfu_pct"]), _median(mfu), f"Against {baseline}"
+        before, now, against = _median(other.steps["mfu_pct"]), _median(mfu), f"Against {baseline}"
     else:
         before, now, against = (
             _median(mfu.head(part)),
@@ -107,7 +106,6 @@ def training(
         baseline_mfu_pct=before,
         change_share=now / before - 1,
         over_time=steps,
-        sql=own.steps.sql,
         summary=f"{run} runs at an MFU of {words.percent(level['mfu_pct'])}, {_BAND_WORDS[band]}{busy}. "
         f"{against}, MFU goes from {words.percent(before, 1)} to {words.percent(now, 1)}.",
         assumptions=tuple(own.notes),
@@ -122,7 +120,7 @@ def _read(scope: Scope, run: str, setup: _Setup) -> _Run:
     rows = f"train_steps where run = {literal(run)} and {scope.where('train_steps')}"
     measures = ("tokens_per_s", "tokens_per_gpu_s", "samples_per_s", "tflops_per_gpu", "mfu_pct", "gpus")
     # Medians keep start-up and checkpoint steps from dragging a stretch down.
-    logged, sql = scope.query(f"""select max(step) as step, max(ts) as ts,
+    logged = scope.frame(f"""select max(step) as step, max(ts) as ts,
     {", ".join(f"median({name}) as {name}" for name in measures)}
 from (select *, ntile({_POINTS}) over (order by ts, step) as stretch from {rows})
 group by stretch order by stretch""")
@@ -139,7 +137,7 @@ group by stretch order by stretch""")
             f"{run} would use {highest:,.0f}% of the GPUs' peak, and an MFU above 100% is impossible. "
             "Check `gpu`, `gpus`, `precision`, `model` and `seq_len`."
         )
-    return _Run(Result(steps, sql), job, notes)
+    return _Run(steps, job, notes)
 
 
 def _job(scope: Scope, rows: str) -> dict[str, Any] | None:
@@ -202,7 +200,7 @@ def _card(scope: Scope, job: dict[str, Any] | None, name: str | None) -> Gpu:
 
 def _beside_samples(scope: Scope, run: _Run) -> pl.DataFrame:
     """The steps with the busy share and SM activity of their time."""
-    steps, job = run.steps.data, run.job
+    steps, job = run.steps, run.job
     if job:
         held = " and ".join(f"{key} = {literal(job[key])}" for key in ("cluster", "job_id", "attempt"))
         whose = f"the GPUs of job {job['job_id']}"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from threading import Lock
 
+from gpukit._analysis.memo import remembered
 from gpukit._causes import examine
 from gpukit._scope import Scope
 from gpukit._verdict import fleet, from_jobs, from_pool_samples, from_samples
@@ -17,8 +17,6 @@ from gpukit._verdict.study import Progress, Study
 
 Key = tuple[str | None, str | None]  # cluster and pool
 
-_REMEMBERED = 3
-
 
 @dataclass(frozen=True)
 class Assessment:
@@ -26,25 +24,8 @@ class Assessment:
     workings: dict[Key, Workings]  # of the pools whose jobs were replayed
 
 
-_memory: dict[object, Assessment] = {}
-_one_at_a_time = Lock()  # a notebook's panels all ask at once
-
-
+@remembered
 def assess(scope: Scope, progress: Progress | None = None) -> Assessment:
-    state = scope.frame(
-        "select (select list(s::varchar order by source_id) from _sources s), "
-        "(select list(s::varchar order by path) from _sites s)"
-    )
-    key = (scope.database.path, scope.selection, hash(str(state.row(0))))
-    with _one_at_a_time:
-        assessment = _memory.pop(key, None) or _assess(scope, progress)
-        _memory[key] = assessment
-        for stale in list(_memory)[:-_REMEMBERED]:
-            del _memory[stale]
-    return assessment
-
-
-def _assess(scope: Scope, progress: Progress | None) -> Assessment:
     @cache
     def model_of(cluster: str, pools: tuple[str, ...]) -> Model:
         return build_model(scope.narrow(cluster=cluster), cluster, pools)

@@ -15,14 +15,12 @@ def draw(scope, name, **settings):
 
 
 @pytest.mark.parametrize("name", ALL)
-def test_a_panel_draws_a_valid_chart_and_its_sql_runs(sample_fleet, name):
+def test_a_panel_draws_a_valid_chart(sample_fleet, name):
     figure = draw(sample_fleet._scope, name)
     assert len(figure.data)
     assert "unknown" not in figure.sentence
     if figure.chart is not None:
         assert figure.chart.to_dict()["title"]["text"]
-    for query in filter(None, figure.sql.split(";\n\n")):
-        assert len(sample_fleet._scope.frame(query))
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if name != "rules"])

@@ -65,7 +65,7 @@ def test_it_uses_public_names_and_links_to_notebooks_that_exist(path):
 
 
 @pytest.mark.parametrize("name", declarations())
-def test_a_panels_chart_is_valid_and_its_sql_runs(name, sample_fleet):
+def test_a_panels_chart_is_valid(name, sample_fleet):
     shown = sample_fleet.explore().panel(name)
     if shown.chart is not None:
         spec = str(shown.chart.to_dict(validate=True))
@@ -74,6 +74,4 @@ def test_a_panels_chart_is_valid_and_its_sql_runs(name, sample_fleet):
         assert not re.search(r"T\d\d:\d\d:\d\d[.\d]*[+Z-]", spec), (
             "A browser would move this time to its own zone"
         )
-    if shown.sql:
-        assert sample_fleet.sql(shown.sql).width
     assert shown.sentence or not shown.data.is_empty()

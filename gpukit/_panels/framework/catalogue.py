@@ -26,6 +26,7 @@ class Declaration:
     draw: Callable[..., Figure]
     sources: Mapping[str, ControlSource]
     compare: bool
+    computed: str = ""
 
     @property
     def summary(self) -> str:
@@ -58,11 +59,16 @@ class Declaration:
 _declared: dict[str, Declaration] = {}
 
 
-def panel(name: str, /, *, compare: bool = True, **controls: ControlSource) -> Callable[[Draw], Draw]:
-    """Declare `function(scope, **controls) -> Figure`. `compare=False` if a previous period means nothing."""
+def panel(
+    name: str, /, *, compare: bool = True, computed: str = "", **controls: ControlSource
+) -> Callable[[Draw], Draw]:
+    """Declare `function(scope, **controls) -> Figure`. `compare=False` if a previous period means nothing.
+
+    A figure with no `sql` of its own hands back every query that it ran, and says what is `computed` next.
+    """
 
     def declare(function: Draw) -> Draw:
-        _declared[name] = Declaration(name, function, controls, compare)
+        _declared[name] = Declaration(name, function, controls, compare, computed)
         return function
 
     return declare

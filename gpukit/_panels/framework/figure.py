@@ -49,7 +49,7 @@ class Figure:
     sentence: str
     chart: Chart | None = None
     data: pl.DataFrame = field(default_factory=pl.DataFrame)
-    sql: str = ""
+    sql: str = ""  # only if one query gives `data`
     title: str = ""  # for a figure with no chart to carry one
     stats: Sequence[Stat] = ()
     tables: Sequence[Table] = ()

@@ -13,7 +13,8 @@ from gpukit._panels.framework import markup
 from gpukit._panels.framework.catalogue import Declaration
 from gpukit._panels.framework.controls import Choice, Control
 from gpukit._panels.framework.figure import Figure
-from gpukit._scope import Scope
+from gpukit._panels.framework.script import script
+from gpukit._scope import Scope, recording
 
 FAILED = "This panel failed"
 
@@ -78,7 +79,7 @@ def work_out(inputs: Inputs) -> Outcome:
         outcome = replace(outcome, zone=scope.timezone, controls=controls, values=_values(inputs, controls))
         for name, control in controls.items():
             control.check(control.label, outcome.values[name])
-        outcome = replace(outcome, figure=inputs.declaration.draw(scope, **outcome.values))
+        outcome = replace(outcome, figure=_draw(inputs.declaration, scope, outcome.values))
         return (
             replace(outcome, earlier=_earlier(inputs))
             if inputs.compare and inputs.declaration.compare
@@ -95,6 +96,12 @@ def explain(error: Exception) -> Figure:
     if isinstance(error, GpukitError):
         return Figure(str(error))
     return Figure(f"{FAILED}, which is a defect in gpukit ({type(error).__name__}: {error}).")
+
+
+def _draw(declaration: Declaration, scope: Scope, values: Mapping[str, Any]) -> Figure:
+    with recording() as queries:
+        figure = declaration.draw(scope, **values)
+    return figure if figure.sql else replace(figure, sql=script(queries, declaration.computed))
 
 
 def _values(inputs: Inputs, controls: Mapping[str, Control]) -> dict[str, Any]:

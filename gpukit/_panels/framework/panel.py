@@ -43,7 +43,7 @@ class Panel:
 
     @property
     def sql(self) -> str:
-        """The query behind it, filters included."""
+        """The query that gives its data, filters included; or those that it is computed from."""
         return self._result().figure.sql
 
     @property
