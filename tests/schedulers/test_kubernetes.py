@@ -162,3 +162,27 @@ def test_the_pod_table_gives_a_pending_count(read, recorded):
         *((0, "ml", 2), (0, "web", 0), (1, "ml", 0), (1, "web", 0))
     ]
     assert "-o json" in table.said
+
+
+@pytest.mark.parametrize(
+    ("resource", "gpus"),
+    [
+        ("nvidia.com/a100", 2),
+        ("nvidia.com/rtxa6000", 2),
+        ("nvidia.com/GA100_A100_PCIE_40GB", 2),
+        ("google.com/tpu", None),
+        ("example.com/shared-gpu", None),
+        ("nvidia.com/hostdev", 0),
+        ("smarter-devices/uinput", 0),
+    ],
+)
+def test_a_device_under_another_name_is_no_cpu_job(read, resource, gpus):
+    assert read(listing(pod("a", containers=[container(2, resource)]))).rows("gpus") == [gpus]
+    assert read(listing(node("n1", {resource: "2"}))).rows("gpus", table="node_records") == [gpus]
+
+
+def test_a_part_of_a_card_that_is_asked_for_in_an_annotation(read):
+    pods = [pod("a", gpus=0, labels={"gpu-fraction": "0.5"}), pod("b", gpus=0, labels={"gpu-memory": "2000"})]
+    for one in pods:
+        one["metadata"]["annotations"] = one["metadata"].pop("labels")
+    assert read(listing(*pods)).rows("gpus") == [0.5, None]

@@ -182,3 +182,15 @@ def test_dmon_as_csv(read):
 def test_rocm_smi_saved_again_by_a_spreadsheet(read):
     log = read(f'"{T0}";;\n"GPU use (%)";"Device";"Average Graphics Package Power (W)"\n98;"card0";640,5\n')
     assert (log.rows("gpu_samples", "ts gpu util_pct power_w"), log.rejects) == ([(T0, "0", 98, 640.5)], {})
+
+
+def test_a_device_whose_first_line_is_damaged_is_rejected(read):
+    log = read(
+        "| Fan  Temp  Perf  Pwr:Usage/Cap|         Memory-Usage | GPU-Util  Compute M. |\n"
+        "|   0  Tesla T4            On   | 00000000:00:04.0 Off |                    0 |\n"
+        "| N/A   45C    P0    27W /  70W |   1000MiB / 15360MiB |     40%      Default |\n"
+        "|   1  Tesla T\n"
+        "| N/A   50C    P0    60W /  70W |   2000MiB / 15360MiB |     90%      Default |\n"
+    )
+    assert log.rows("gpu_samples", "gpu util_pct") == [("0", 40)]
+    assert log.rejects == {5: "this device's first line is missing or cut"}

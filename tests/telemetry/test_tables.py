@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from gpukit._errors import UnreadableError
+from gpukit._readers import blocks
 
 T0 = "2026-03-14 09:00:00"
 
@@ -108,3 +109,67 @@ def test_a_spreadsheets_day_numbers_are_pointed_out(read):
 
 def test_dates_as_nvidia_smi_writes_them_do_not_make_a_table_its_output(read):
     assert read("ts,gpu,util_pct\n2026/03/14 09:00:00,0,5\n2026/03/14 09:01:00,0,6\n").format == "gpu-table"
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "value"),
+    [
+        ("power_w", "1.2 kW", 1200),
+        ("power_w", "250000 mW", 250),
+        ("power_w", "300W", 300),
+        ("sm_clock_mhz", "1.4 GHz", 1400),
+        ("energy_j", "3 kWh", 10_800_000),
+        ("temp_c", "65 °C", 65),
+        ("temp_c", "149 °F", None),
+        ("mem_used_mib", "4Gi", 4096),
+    ],
+)
+def test_a_cell_that_names_its_unit_is_converted_or_unknown(read, name, cell, value):
+    log = read(f"gpu,{name}\n0,{cell}\n", format="gpu-table")
+    assert log.rows("gpu_samples", name) == [value]
+    assert ("unknown unit" in log.said) == (value is None)
+
+
+def test_counts_with_a_multiple_and_limits_with_no_seconds(read):
+    log = read(f"job_id,submitted_at,cpus,gpus,time_limit_s\n1,{T0},500m,4 GPUs,1-12:30\n2,{T0},2,,12:30\n")
+    assert log.rows("job_records", "cpus gpus time_limit_s") == [(0.5, 4, 131_400), (2, None, 750)]
+    steps = read("step,tokens_per_s\n1,12k\n2,1.5 M tokens/s\n3,900 tokens/s\n")
+    assert steps.rows("train_steps", "tokens_per_s") == [12_000, 1_500_000, 900]
+
+
+def test_any_percentage_that_looks_like_a_share_is_warned_of(read):
+    said = read("gpu,util_pct,sm_active_pct\n0,0.5,0.6\n1,90,0.7\n").said
+    assert "sm_active_pct never passes 1" in said
+    assert "util_pct" not in said
+    assert "mfu_pct never passes 1" in read("step,mfu_pct\n1,0.42\n").said
+
+
+def test_devices_keep_their_numbers_across_blocks(read, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    lines = [f"{1773478800 + 60 * tick},{host},5\n" for tick in range(9) for host in "aaabb"]
+    assert "".join(read("ts,host,util_pct\n" + "".join(lines)).rows("gpu_samples", "gpu")) == "01201" * 9
+
+
+def test_a_missing_time_is_counted_back_from_a_later_one(read):
+    log = read(
+        f"job_id,submitted_at,ended_at,run_s\n1,{T0},2026-03-14 10:00,600\n2,{T0},2026-03-14 10:00,0\n"
+    )
+    assert log.rows("job_records", "started_at state") == [
+        ("2026-03-14 09:50:00", "unknown"),
+        (None, "cancelled"),
+    ]
+    log = read("job_id,started_at,submit_wait_s,run_s\n1,2026-03-14 09:01,60,5\n")
+    assert log.rows("job_records", "submitted_at") == [T0]
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        (f"job_id,submitted_at,ended_at\n1,{T0},{T0}\n", "no start times"),
+        (f"job_id,submitted_at,started_at\n1,{T0},{T0}\n", "no end times"),
+        (f"job_id,started_at,ended_at,state\n1,{T0},,completed\n2,{T0},,running\n", "are unknown: 1"),
+        (f"job_id,started_at,run_s,gpus\n1,{T0},60,2\n1,{T0},60,4\n", "only one counts: 1"),
+    ],
+)
+def test_jobs_that_would_count_wrongly_are_warned_of(read, text, says):
+    assert says in read(text).said

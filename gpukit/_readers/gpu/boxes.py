@@ -25,8 +25,10 @@ def devices(log: Log, lines: pl.DataFrame, first: str, second: str) -> pl.DataFr
     lines = lines.with_columns(
         before(log, "text_above", column(lines, pl.when(TEXT.str.contains(first)).then(TEXT))),
         before(log, "line_above", lines["line"]),
-    ).filter(pl.col("text_above").is_not_null())
-    whole = TEXT.str.contains(second)
+    )
+    whole, headed = TEXT.str.contains(second), pl.col("text_above").is_not_null()
+    log.reject_all(lines.filter(whole & ~headed), "this device's first line is missing or cut")
+    lines = lines.filter(headed)
     log.reject_all(
         lines.filter(~whole).select(line="line_above"), "this device's second line is missing or cut"
     )

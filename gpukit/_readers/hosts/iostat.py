@@ -9,6 +9,7 @@ from gpukit._readers.clock import UTC_TIME
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.hosts.sysstat import (
     BANNER_DATE,
+    GROUP_TOTALS,
     cpu_measures,
     disk_parts,
     names_in,
@@ -127,9 +128,7 @@ def _opening_marks(log: Log, marks: pl.DataFrame) -> pl.DataFrame:
 def _disks(log: Log, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     # The total of a group is set in by a space, under disks that are not.
     if rows["indented"].any() and log.has(r"^device:?\s.*\n\S"):
-        log.tally(
-            "group totals (iostat -g) passed over, since they repeat their disks", int(rows["indented"].sum())
-        )
+        log.tally(GROUP_TOTALS, int(rows["indented"].sum()))
         rows = rows.filter(~pl.col("indented"))
     cells = Cells.split(log, rows, names)
     reports = cells.rows.select("line", "ts", "host", "since_boot", "report", device=cells.text("device"))

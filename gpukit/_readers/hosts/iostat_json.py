@@ -11,7 +11,7 @@ import polars as pl
 from gpukit._readers.blocks import MAX_LINE_BYTES
 from gpukit._readers.decoding import clean
 from gpukit._readers.format import Format, Rows
-from gpukit._readers.hosts.sysstat import cpu_measures, disk_parts, host_named, with_await
+from gpukit._readers.hosts.sysstat import GROUP_TOTALS, cpu_measures, disk_parts, host_named, with_await
 from gpukit._readers.log import Log
 from gpukit._readers.sections import Cells
 from gpukit._readers.ticks import own_times
@@ -84,9 +84,9 @@ class _Scanner:
         facts = (self._line, self._host, self._cpu_count, self._since_boot, self._tick, stamp)
         self._cpus += [(facts, cpu) for cpu in cpus]
         # The total of iostat -g has a space before its name.
-        self._disks += [
-            (facts, disk) for disk in disks if not str(disk.get("disk_device", " ")).startswith(" ")
-        ]
+        named = [disk for disk in disks if not str(disk.get("disk_device", " ")).startswith(" ")]
+        self._log.tally(GROUP_TOTALS, len(disks) - len(named))
+        self._disks += [(facts, disk) for disk in named]
         self._since_boot, self._tick = False, self._tick + 1
 
     def take(self) -> Iterator[Rows]:

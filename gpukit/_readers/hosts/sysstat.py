@@ -11,6 +11,7 @@ from gpukit._readers.units import KIB, in_units
 
 BANNER = r"(?i)^Linux \S+ \(([^)]*)\)"
 BANNER_DATE = r"(?i)^Linux \S+ \([^)]*\) (.+?)(?: _\w+_.*)?$"
+GROUP_TOTALS = "group totals (iostat -g) passed over, since they repeat their disks"
 _SECTOR_KIB = 0.5
 # Each spelling of a rate, with its unit in KiB.
 _READ = {"rkb/s": 1, "rmb/s": 1024, "kb_read/s": 1, "mb_read/s": 1024}

@@ -6,6 +6,7 @@ import polars as pl
 
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
+from gpukit._readers.sections import column
 from gpukit._readers.tables.table import Table, as_text, timed
 
 _MEASURES = (
@@ -24,34 +25,41 @@ TABLE = Table(
 
 
 def read(log: Log) -> Iterator[Rows]:
-    highest, fractions = 0.0, False
+    last_moments = None
     for rows in TABLE.read(log):
         if "throttle_reasons" in rows.columns:
             rows = rows.with_columns(_mask(as_text(rows["throttle_reasons"])))
+        if "gpu" not in rows.columns and "gpu_uuid" in rows.columns:
+            rows = rows.with_columns(gpu="gpu_uuid")
+        if "gpu" not in rows.columns and (per_node := log.options.gpus_per_node):
+            rows = rows.with_columns(gpu=_counted_off(log, len(rows), per_node))
+        rows = timed(log, rows, "host", "gpu")
         if "gpu" not in rows.columns:
-            rows = rows.with_columns(gpu=_devices(log, rows))
-        if "util_pct" in rows.columns:
-            highest = max(highest, rows.select(pl.col("util_pct").max()).item() or 0)
-            fractions |= rows["util_pct"].is_between(0, 1, closed="none").any()
-        yield Rows("gpu_samples", timed(log, rows, "host", "gpu"))
-    if fractions and highest <= 1:
-        log.warn("util_pct never passes 1. It is read as 0-100; if the column is 0-1, multiply it by 100")
+            rows, last_moments = _numbered_within_moments(log, rows, last_moments)
+        yield Rows("gpu_samples", rows)
 
 
-def _devices(log: Log, rows: pl.DataFrame) -> pl.Expr:
-    """Where no column names the device: its UUID, else its place among the rows of one moment."""
-    if "gpu_uuid" in rows.columns:
-        return pl.col("gpu_uuid")
-    place = pl.int_range(pl.len())
-    if per_node := log.options.gpus_per_node:
-        earlier = log.state.get("rows", 0)
-        log.state["rows"] = earlier + len(rows)
-        return ((place + earlier) % per_node).cast(pl.String)
+def _counted_off(log: Log, count: int, per_node: int) -> pl.Expr:
+    earlier = log.state.get("rows", 0)
+    log.state["rows"] = earlier + count
+    return ((pl.int_range(pl.len()) + earlier) % per_node).cast(pl.String)
+
+
+def _numbered_within_moments(
+    log: Log, rows: pl.DataFrame, earlier: pl.DataFrame | None
+) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+    """The rows with a `gpu`, and those of each host's last moment, which may go on in the next batch."""
+    if "ts" not in rows.columns:
+        log.note("no device column, so it was read as one GPU; --map gpu=COLUMN or --gpus-per-node has more")
+        return rows.with_columns(gpu=pl.lit("0")), None
     log.note(
         "no device column, so rows that share a time are read as different GPUs; --map gpu=COLUMN names one"
     )
-    moment = [name for name in ("host", "ts") if name in rows.columns]
-    return (place.over(moment) if "ts" in moment else pl.lit(0)).cast(pl.String)
+    moments = rows.select("ts", host="host" if "host" in rows.columns else pl.lit(""))
+    moments = moments if earlier is None else pl.concat([earlier, moments])
+    places = column(moments, pl.int_range(pl.len()).over("host", "ts")).tail(len(rows))
+    last = moments.filter(pl.col("ts") == pl.col("ts").last().over("host"))
+    return rows.with_columns(gpu=places.cast(pl.String)), last
 
 
 def _mask(cells: pl.Series) -> pl.Series:

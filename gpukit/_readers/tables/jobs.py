@@ -13,6 +13,7 @@ from gpukit._readers.tables.table import Table, as_text, as_time
 
 _TIMES = ("submitted_at", "eligible_at", "started_at", "ended_at")
 _STAND_INS = ("submit_wait_s", "run_s")
+_IDENTITY = ("cluster", "job_id", "started_at")
 TABLE = Table(
     "jobs-table",
     texts=(
@@ -40,15 +41,34 @@ _STATES = {
 
 
 def read(log: Log) -> Iterator[Rows]:
+    attempts = []
     for rows in TABLE.read(log):
-        rows = _with_gpus(log, _with_ids(log, _with_times(log, rows)))
+        _warn_of_missing_times(log, set(rows.columns))
+        rows = _with_states(log, _with_gpus(log, _with_ids(log, _with_times(log, rows))))
         if "hosts" in rows.columns:
             rows = rows.with_columns(_hosts(log, rows["hosts"]))
-        yield Rows("job_records", _with_states(log, rows).drop(_STAND_INS, strict=False))
+        ran = rows.drop_nulls("started_at")
+        endless = ran["ended_at"].is_null() & ~ran["state"].is_in(["running", "unknown"])
+        log.tally("finished jobs with no end time, whose GPU-hours are unknown", int(endless.sum()))
+        attempts.append(ran.select(name for name in _IDENTITY if name in ran.columns).hash_rows())
+        yield Rows("job_records", rows.drop(_STAND_INS, strict=False))
+    if attempts:
+        every = pl.concat(attempts)
+        log.tally(
+            "rows with the job_id and start of another, of which only one counts",
+            len(every) - every.n_unique(),
+        )
+
+
+def _warn_of_missing_times(log: Log, present: set[str]) -> None:
+    if not (present & {"started_at", "submit_wait_s"} or {"ended_at", "run_s"} <= present):
+        log.warn("it has no start times, so no job seems to have run. Map started_at or submit_wait_s")
+    elif not present & {"ended_at", "run_s"}:
+        log.warn("it has no end times, so no job seems to have ended. Map ended_at or run_s")
 
 
 def _with_times(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
-    earlier = None
+    present, earlier = set(rows.columns), None
     for name in _TIMES:
         if name not in rows.columns:
             rows = rows.with_columns(pl.lit(None, UTC_TIME).alias(name))
@@ -64,15 +84,28 @@ def _with_times(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
             "written"
         )
         earlier = rows.select(pl.coalesce(reversed(_TIMES[: _TIMES.index(name) + 1]))).to_series()
-    for name, base, span in (
-        ("started_at", "submitted_at", "submit_wait_s"),
-        ("ended_at", "started_at", "run_s"),
-    ):
-        if span in rows.columns:
-            micros = (pl.when(pl.col(span).is_between(0, 1e10)).then(span) * 1e6).round().cast(pl.Int64)
-            rows = rows.with_columns(pl.coalesce(name, pl.col(base) + pl.duration(microseconds=micros)))
+    rows = _with_stand_ins(rows, present)
     dated = pl.coalesce("submitted_at", "started_at").is_not_null()
     return keep(log, rows, dated, "has neither a submit time nor a start time")
+
+
+def _with_stand_ins(rows: pl.DataFrame, present: set[str]) -> pl.DataFrame:
+    """Times that follow from a wait or a run time. One is counted backwards only if no column gives it."""
+
+    def span(name: str) -> pl.Expr:
+        micros = (pl.when(pl.col(name).is_between(0, 1e10)).then(name) * 1e6).round().cast(pl.Int64)
+        return pl.duration(microseconds=micros)
+
+    if "submit_wait_s" in present:
+        rows = rows.with_columns(pl.coalesce("started_at", pl.col("submitted_at") + span("submit_wait_s")))
+        if "submitted_at" not in present:
+            rows = rows.with_columns(submitted_at=pl.col("started_at") - span("submit_wait_s"))
+    if "run_s" in present:
+        if not present & {"started_at", "submit_wait_s"}:
+            ran = pl.when(pl.col("run_s") > 0).then(pl.col("ended_at") - span("run_s"))
+            rows = rows.with_columns(started_at=ran)
+        rows = rows.with_columns(pl.coalesce("ended_at", pl.col("started_at") + span("run_s")))
+    return rows
 
 
 def _with_ids(log: Log, rows: pl.DataFrame) -> pl.DataFrame:

@@ -8,17 +8,28 @@ from itertools import chain
 import polars as pl
 
 from gpukit._errors import UnreadableError, suggest
+from gpukit._readers import units
 from gpukit._readers.delimited import simplify
 from gpukit._readers.log import Log
 from gpukit._readers.numbers import text_or_null
 from gpukit._readers.sections import column
 from gpukit._readers.tables.source import Source, is_parquet, open_source
 from gpukit._readers.ticks import own_times
-from gpukit._readers.units import MIB, MILLISECONDS, SECONDS, in_units
 
-# Slurm's D-HH:MM:SS, and "3 days 04:05:06" as pandas and PostgreSQL write it.
+# Slurm's D-HH:MM:SS and MM:SS, and "3 days 04:05:06" as pandas and PostgreSQL write it.
 _DURATION = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?:(?P<h>\d+):)?(?P<m>\d+):(?P<s>\d\d(?:\.\d+)?)$"
+_DAYS_AND_NO_SECONDS = r"^(\d+(?:-| days?,? )\d+:\d\d)$"
 _DAY_NUMBER = r"^[45]\d{4}(?:[.,]\d+)?$"
+# By the end of a column's name.
+_UNITS = {
+    "_mib": units.MIB,
+    "_mib_s": units.MIB,
+    "_ms": units.MILLISECONDS,
+    "_w": units.WATTS,
+    "_mhz": units.MEGAHERTZ,
+    "_j": units.JOULES,
+    "_c": units.CELSIUS,
+}
 
 
 @dataclass(frozen=True)
@@ -50,14 +61,21 @@ class Table:
         if source is None:
             raise UnreadableError(f"a {self.name} is CSV with a header, or Parquet, and this is neither")
         places = self._places(log, source)
+        highest = {name: 0.0 for name in places if name.endswith("_pct")}
+        fractional: set[str] = set()
         for batch in source.batches():
             rows = batch.select(
                 pl.col("line").cast(pl.Int64), **{ours: str(at) for ours, at in places.items()}
             )
-            yield rows.with_columns(
+            rows = rows.with_columns(
                 *(as_text(rows[name]) for name in self.texts if name in places),
                 *(_as_number(log, rows[name]) for name in self.numbers if name in places),
             )
+            highest = {name: max(top, rows.select(pl.max(name)).item() or 0) for name, top in highest.items()}
+            fractional |= {name for name in highest if rows[name].is_between(0, 1, closed="none").any()}
+            yield rows
+        for name in sorted(name for name in fractional if highest[name] <= 1):
+            log.warn(f"{name} never passes 1. It is read as 0-100; if the column is 0-1, multiply it by 100")
 
     def _may_be_named(self, log: Log) -> bool:
         letters = log.head_text[:20_000].lower().replace("_", "").replace(" ", "").replace("-", "")
@@ -133,25 +151,26 @@ def as_text(cells: pl.Series) -> pl.Series:
 def _as_number(log: Log, cells: pl.Series) -> pl.Series:
     name = cells.name
     if cells.dtype == pl.Duration:
-        return cells.dt.total_milliseconds() / (1 if name.endswith("_ms") else 1000)
+        return cells.dt.total_microseconds() / (1e3 if name.endswith("_ms") else 1e6)
     if cells.dtype.is_numeric():
         return log.numbers(cells)
     cells = cells if cells.dtype == pl.String else as_text(cells)
-    if name.endswith(("_mib", "_mib_s")):
-        return in_units(log, cells, MIB)
-    if name.endswith("_ms"):
-        return in_units(log, cells, MILLISECONDS)
+    if ending := next(filter(name.endswith, _UNITS), None):
+        return units.in_units(log, cells, _UNITS[ending])
     if name.endswith("_share"):
         return log.numbers(cells) / (1 + 99 * cells.str.ends_with("%").cast(pl.Int64))
-    return _as_seconds(log, cells) if name.endswith("_s") and "_per_" not in name else log.numbers(cells)
+    if name.endswith("_s") and "_per_" not in name:
+        return _as_seconds(log, cells)
+    return units.in_multiples(log, cells)
 
 
 def _as_seconds(log: Log, cells: pl.Series) -> pl.Series:
+    cells = cells.str.replace(_DAYS_AND_NO_SECONDS, "${1}:00")
     parts = cells.str.extract_groups(_DURATION).struct.unnest().cast(pl.Float64, strict=False)
     hours = 24 * pl.col("d").fill_null(0) + pl.col("h").fill_null(0)
     clocked = column(parts, (hours * 60 + pl.col("m")) * 60 + pl.col("s"))
     no_number = clocked.is_not_null() | (cells.str.to_lowercase() == "unlimited").fill_null(False)
-    return in_units(log, cells.set(no_number, None), SECONDS).fill_null(clocked).alias(cells.name)
+    return units.in_units(log, cells.set(no_number, None), units.SECONDS).fill_null(clocked).alias(cells.name)
 
 
 def as_time(log: Log, cells: pl.Series) -> pl.Series:

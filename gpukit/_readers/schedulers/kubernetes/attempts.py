@@ -6,6 +6,7 @@ from datetime import datetime
 
 from msgspec import field
 
+from gpukit._readers.numbers import number
 from gpukit._readers.schedulers.kubernetes.demand import demand_of
 from gpukit._readers.schedulers.kubernetes.objects import Conditions, Metadata, Part, PodSpec, epoch
 from gpukit._readers.schedulers.records import Job
@@ -61,16 +62,19 @@ class Spec(PodSpec):
     active: bool = True
 
 
-def from_pod(number: int, meta: Metadata, spec: Spec, status: Status) -> Job:
+def from_pod(line: int, meta: Metadata, spec: Spec, status: Status) -> Job:
     """A pod holds its GPUs from its placement, while images are still being pulled."""
     started = status.since("PodScheduled") or epoch(status.start_time)
     statuses = (status.container_statuses or []) + (status.init_container_statuses or [])
     ends = [one.state.terminated for one in statuses if one.state.terminated]
     finished = status.phase in ("Succeeded", "Failed")
     demand = demand_of(spec)
+    if demand.gpus == 0 and meta.mark("gpu-fraction", "gpu-memory"):
+        # Run:ai and KAI take a part of a card from an annotation, and the pod requests none.
+        demand = demand._replace(gpus=number(meta.mark("gpu-fraction")))
     full_name = f"{meta.namespace}/{meta.name}"
     return Job(
-        number,
+        line,
         full_name,
         _final_state(status, ends) if finished else "running" if started else "pending",
         name=meta.name,
@@ -105,7 +109,7 @@ def _end(meta: Metadata, status: Status, ends: list[_Termination]) -> float | No
     return _latest(epoch(end.finished_at) for end in ends) or _latest(map(epoch, last_seen))
 
 
-def from_workload(number: int, meta: Metadata, spec: Spec, status: Status) -> Job:
+def from_workload(line: int, meta: Metadata, spec: Spec, status: Status) -> Job:
     """Kueue keeps a job's pods from existing until it is admitted, so only its workload shows the wait."""
     owners = meta.owner_references or []
     name = (
@@ -122,7 +126,7 @@ def from_workload(number: int, meta: Metadata, spec: Spec, status: Status) -> Jo
     else:
         state = "running" if started else "pending" if spec.active else "cancelled"
     return Job(
-        number,
+        line,
         f"{meta.namespace}/{name}",
         state,
         name=name,

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpukit._readers.schedulers.kubernetes.objects import Container, PodSpec, quantity
@@ -9,12 +10,15 @@ from gpukit._readers.schedulers.mig import card_share
 
 WHOLE_CARDS = re.compile(
     r"(?:nvidia|amd)\.com/gpu|gpu\.intel\.com/(?:i915|xe)|habana\.ai/gaudi|huawei\.com/(?:[Aa]scend[\w-]*|npu)"
+    # A site can have the device plugin name the resource after the model.
+    r"|nvidia\.com/(?i:(?:rtx|tesla)[\w-]+|(?:[abhlptv]|g[abh])\d{1,3}(?:[a-z_-][\w-]*)?)"
 )
 MIG_SLICES = re.compile(r"nvidia\.com/mig-[\w.+-]+gb[\w.+-]*(?<!\.shared)")
 MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "amd.com/gpu.product-name")
 _PARTS_OF_CARDS = re.compile(
     r"nvidia\.com/.*\.shared|volcano\.sh/v?gpu-(?:number|memory)|aliyun\.com/gpu-mem"
 )
+_OTHER_ACCELERATORS = re.compile(r"(?i)[^/]+/.*(?:gpu|\b(?:[nt]pu|mlu|dcu|neuron)).*")
 _CORE_PERCENTAGES = {
     "volcano.sh/vgpu-number": "volcano.sh/vgpu-cores",
     "nvidia.com/gpu": "nvidia.com/gpucores",
@@ -54,7 +58,7 @@ def _requests(container: Container) -> Counter[str]:
 
 
 def _gpus(asked: Counter[str], model: str) -> float | None:
-    """None where it asks for a part of a card that only the node can size."""
+    """None where it asks for a part of a card that only the node can size, or for an unknown device."""
     for cards, percentage in _CORE_PERCENTAGES.items():
         if asked[cards] and asked[percentage]:
             return asked[cards] * asked[percentage] / 100
@@ -62,4 +66,9 @@ def _gpus(asked: Counter[str], model: str) -> float | None:
     if any(map(_PARTS_OF_CARDS.fullmatch, asked)) or (whole and model.endswith("-SHARED")):
         return None
     slices = sum(count * card_share(name) for name, count in asked.items() if MIG_SLICES.fullmatch(name))
-    return whole * card_share(model) + slices
+    gpus = whole * card_share(model) + slices
+    return gpus if gpus or not names_an_accelerator(asked) else None
+
+
+def names_an_accelerator(amounts: Mapping[str, float]) -> bool:
+    return any(count and _OTHER_ACCELERATORS.fullmatch(name) for name, count in amounts.items())

@@ -11,7 +11,12 @@ from msgspec import field
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
 from gpukit._readers.schedulers.documents import objects
-from gpukit._readers.schedulers.kubernetes.demand import MIG_SLICES, MODEL_LABELS, WHOLE_CARDS
+from gpukit._readers.schedulers.kubernetes.demand import (
+    MIG_SLICES,
+    MODEL_LABELS,
+    WHOLE_CARDS,
+    names_an_accelerator,
+)
 from gpukit._readers.schedulers.kubernetes.objects import (
     Conditions,
     Metadata,
@@ -101,7 +106,8 @@ def _cards(log: Log, meta: Metadata, capacity: dict[str, float]) -> float | None
     if shared and replicas == 1:
         return labelled or None
     # With no device plugin running, only the label tells.
-    return math.ceil(round((whole / replicas + slices) or labelled, 6))
+    cards = math.ceil(round((whole / replicas + slices) or labelled, 6))
+    return cards if cards or not names_an_accelerator(capacity) else None
 
 
 FORMAT = Format(
