@@ -53,7 +53,7 @@ def busy(scope: Scope) -> Result:
     """One row: the busy share of all the sampled time, and how many GPUs were sampled."""
     cards = "count(distinct (cluster, host, split_part(gpu, '/', 1)))"
     result = scope.query(f"""select {_MEAN} as busy_pct,
-    count(sampled_s) between 1 and count(*) - 1 as leaves_out_clockless,
+    count(sampled_s) < count(*) and coalesce(sum(sampled_s * gpu_share), 0) > 0 as leaves_out_clockless,
     if(leaves_out_clockless, {cards} filter (sampled_s is not null), {cards}) as gpus
 from ({devices_sql(scope)}) where busy_pct is not null""")
     if not result.data["gpus"].item():

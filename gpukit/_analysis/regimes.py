@@ -1,7 +1,7 @@
 """Utilization against memory: where the sampled time lies, and whose it is."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -30,9 +30,17 @@ _MEMORY = {
 }
 
 
+class Extent(NamedTuple):
+    """Of the samples that tell memory in one way."""
+
+    seconds: float
+    samples: int
+    highest: float
+
+
 @dataclass(frozen=True)
 class Plane:
-    """Cells of utilization by memory. Shares are of time; a sample with no clock gets the mean weight."""
+    """Cells of utilization by memory. Shares are of time or, only where none is known, of samples."""
 
     memory: Memory
     cell_height: float
@@ -55,16 +63,17 @@ class Inside:
     jobs: Result
 
 
-def memory_kinds(scope: Scope) -> dict[Memory, tuple[int, float]]:
-    """The samples that tell memory in each way, and their highest cell; the commonest way first."""
+def memory_kinds(scope: Scope) -> dict[Memory, Extent]:
+    """The ways in which the samples tell memory; the one that covers most time first."""
     counts = ", ".join(
+        f"coalesce(sum(sampled_s * gpu_share) filter ({rows}), 0)::double, "
         f"sum(samples) filter ({rows})::bigint, max({cell}) filter ({rows})::double"
         for cell, rows in _MEMORY.values()
     )
     row = scope.frame(f"select {counts} from ({cells_sql(scope)})").row(0)
     kinds: list[Memory] = ["pct", "gib", "none"]
-    found = {kind: (row[2 * i], row[2 * i + 1]) for i, kind in enumerate(kinds) if row[2 * i]}
-    return dict(sorted(found.items(), key=lambda item: -item[1][0]))
+    found = {kind: Extent(*row[3 * i : 3 * i + 3]) for i, kind in enumerate(kinds) if row[3 * i + 1]}
+    return dict(sorted(found.items(), key=lambda item: item[1], reverse=True))
 
 
 def plane(scope: Scope, memory: Memory | None = None) -> Plane:
@@ -77,7 +86,7 @@ def plane(scope: Scope, memory: Memory | None = None) -> Plane:
     memory = memory or next(iter(kinds))
     if memory not in kinds:
         raise MissingDataError("No selected sample tells memory in that way.")
-    height, top = _grid(memory, kinds[memory][1])
+    height, top = _grid(memory, kinds[memory].highest)
     areas = regime_areas(scope.site.thresholds, memory, top, height)
     regime = " ".join(
         f"when util_pct < {util_to} and memory < {memory_to} and util_pct >= {util_from} "
@@ -94,11 +103,12 @@ from ({_weighed("cells")}) order by util_pct, memory""")
     if cells.is_empty():
         raise no_samples(scope)
     totals = cells.group_by("regime").agg(pl.sum("share", "gpu_hours"))
-    timed = cells["gpu_hours"].count() > 0
+    timed = cells["gpu_hours"].sum() > 0
     regimes = areas.join(totals, on="regime", how="left", maintain_order="left").with_columns(
         pl.col("share").fill_null(0), gpu_hours=pl.col("gpu_hours").fill_null(0) if timed else None
     )
-    left_out = sum(count for kind, (count, _) in kinds.items() if kind != memory)
+    others = (extent for kind, extent in kinds.items() if kind != memory)
+    left_out = sum(extent.samples for extent in others if extent.seconds or not timed)
     return Plane(memory, height, top, int(cells["samples"].sum()), left_out, timed, cells, regimes, sql)
 
 
@@ -162,16 +172,15 @@ join jobs using (cluster, job_id, attempt) order by listed.gpu_hours desc, job_i
         )
 
 
-_SUMS = """sum(samples)::bigint as samples, sum(sampled_s * gpu_share) / 3600 as gpu_hours,
-        sum(samples * gpu_share) filter (sampled_s is null) as untimed"""
+_SUMS = """sum(sampled_s * gpu_share) / 3600 as gpu_hours, sum(samples * gpu_share) as gpu_samples,
+        sum(samples) as every, sum(samples) filter (sampled_s is not null) as clocked"""
 
 
 def _weighed(cells: str) -> str:
-    mean_hours = "sum(gpu_hours) over () / nullif(sum(samples - coalesce(untimed, 0)) over (), 0)"
-    return (
-        f"select *, coalesce(gpu_hours, 0) + coalesce(untimed, 0) * coalesce(nullif({mean_hours}, 0), 1) as "
-        f"weight from {cells}"
-    )
+    """As for the busy share: by time, without the samples that have no clock, unless no time is known."""
+    return f"""select *, if(timed, clocked, every)::bigint as samples,
+        if(timed, gpu_hours, gpu_samples) as weight
+    from (select *, coalesce(sum(gpu_hours) over (), 0) > 0 as timed from {cells}) where samples > 0"""
 
 
 def _centre(memory: Memory, height: float) -> str:

@@ -4,6 +4,7 @@ from datetime import UTC
 from zoneinfo import ZoneInfo
 
 from gpukit import _recipes
+from gpukit import _words as words
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
 from gpukit._store.quoting import literal
@@ -42,6 +43,23 @@ def hour_or_day(scope: Scope, time: str, rows: str) -> str:
     """The step in which the `time` of `rows` is best drawn."""
     long = scope.frame(f"select max({time}) - min({time}) > interval 14 day from {rows}").item()
     return "day" if long else "hour"
+
+
+def clockless_note(scope: Scope, *, by_pool: bool = False) -> list[str]:
+    """Samples with no clock stand for no known time, so beside samples that do they are left out."""
+    if not scope.frame("select count(*) from _gpu_pool_hours where sampled_s is null").item():
+        return []
+    left_out = scope.frame(f"""select sum(clockless) from (
+    select sum(samples) filter (sampled_s is null) as clockless
+    from ({hours_sql(scope)}) where busy_pct is not null {"group by cluster, pool" * by_pool}
+    having sum(sampled_s * gpu_share) > 0
+)""").item()
+    if not left_out:
+        return []
+    return [
+        f"Left out: {words.count(left_out, 'sample')} with no clock, which cannot be weighed against the "
+        "rest. Ingest them with --start and --interval to count them."
+    ]
 
 
 def no_samples(scope: Scope) -> MissingDataError:

@@ -9,6 +9,7 @@ from gpukit import _words as words
 from gpukit._analysis import bands as analysis
 from gpukit._analysis import latency as latencies
 from gpukit._analysis.band_rules import aside, condition, span
+from gpukit._analysis.sampled import clockless_note
 from gpukit._charts import bands as charts
 from gpukit._charts import theme
 from gpukit._errors import MissingDataError
@@ -66,6 +67,7 @@ def bands(scope: Scope, workload: str | None = None, **edges: Band) -> Figure:
         orient="row",
     )
     notes = ["Busy is the mean over the sampled GPUs, allocated or not. Hours with no samples are left out."]
+    notes += clockless_note(scope, by_pool=True)
     if data.select(pl.max("hours")).item() < 24:
         notes.append("These samples are not known to span a day. The bands are meant for weeks of them.")
     if assumed := data.filter("assumed")["pool"].to_list():

@@ -8,12 +8,14 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis import heatmap as grids
 from gpukit._analysis import regimes
+from gpukit._analysis.sampled import clockless_note
 from gpukit._charts import regimes as charts
 from gpukit._charts import theme
 from gpukit._panels import Choice, Figure, Open, Picked, Table, panel
 from gpukit._scope import Scope
 
 _MEMORIES = {"pct": "share of the card", "gib": "GiB, total unknown", "none": "not recorded"}
+_LOGS = {"pct": "with a memory total", "gib": "with no memory total", "none": "with no memory figures"}
 _MEASURES = {"busy": "busy_pct", "memory": "mem_used_pct"}
 _MEANINGS = {
     "idle": "idle with empty memory",
@@ -27,7 +29,7 @@ _MEANINGS = {
 
 def _memory(scope: Scope) -> Choice | None:
     kinds = regimes.memory_kinds(scope.narrow(host=None, user=None))
-    options = {"as most samples have it": None, **{_MEMORIES[kind]: kind for kind in kinds}}
+    options = {"as for most of the time": None, **{_MEMORIES[kind]: kind for kind in kinds}}
     return Choice("Memory", options) if len(kinds) > 1 else None
 
 
@@ -41,7 +43,8 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
     meanings = _MEANINGS | ({"idle": "idle"} if plane.memory == "none" else {})
     largest, held = next(iter(shares)), shares.get("holding memory", 0)
     base = "the time" if plane.timed else "the samples"
-    finding = f"GPUs were {meanings[largest]} {words.share(shares[largest])} of the time"
+    subject = f"In the logs {_LOGS[plane.memory]}, GPUs" if plane.left_out else "GPUs"
+    finding = f"{subject} were {meanings[largest]} {words.share(shares[largest])} of {base}"
     if held >= 0.05 and largest != "holding memory":
         finding += f"; another {words.share(held)} only held memory"
     drawn = f"{words.count(plane.samples, 'sample')} in cells of {regimes.CELL_PCT} points"
@@ -53,7 +56,7 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
         chart=charts.scatter(plane, theme.title(finding, drawn)),
         data=plane.cells,
         sql=plane.sql,
-        notes=_caveats(plane),
+        notes=_caveats(plane) + (clockless_note(scope) if plane.timed else []),
         commands=[] if plane.memory == "pct" and plane.timed else [_recipes.GPU_SAMPLES],
         follow=lambda picked: _brushed(scope, plane, picked),
     )
@@ -71,10 +74,11 @@ def _caveats(plane: regimes.Plane) -> list[str]:
         "none": ["The log has no memory figures, so only utilization is drawn."],
     }[plane.memory]
     if not plane.timed:
-        notes.append("The log has no clock, so every sample weighs the same.")
+        notes.append("The log does not say how long each sample stands for, so all weigh the same.")
     if plane.left_out:
         notes.append(
-            f"Not drawn: {words.count(plane.left_out, 'sample')} with memory recorded in another way."
+            f"Not drawn: {words.count(plane.left_out, 'sample')} with memory recorded in another way, "
+            "so these shares may differ from the busy share of all the GPUs."
         )
     return notes
 
@@ -83,9 +87,10 @@ def _brushed(scope: Scope, plane: regimes.Plane, picked: Picked) -> Figure:
     busy, memory = picked.get("util_pct", (0, 100)), picked.get("memory")
     found = regimes.inside(scope, plane, busy, memory)
     unit = " GiB" if plane.memory == "gib" else "%"
-    where = f"{busy[0]:.0f}-{busy[1]:.0f}% busy" + (
-        f" and {memory[0]:.3g}-{memory[1]:.3g}{unit} memory" if memory else ""
-    )
+    where = f"{busy[0]:.0f}-{busy[1]:.0f}% busy"
+    if memory:
+        low, high = (min(max(edge, 0), plane.top) for edge in memory)  # a brush may reach into the labels
+        where += f" and {low:.3g}-{high:.3g}{unit} memory"
     if found.hosts.data.is_empty():
         return Figure(f"No sample lies at {where}.")
     jobs, hide = found.jobs.data, ["cluster", "attempt", "samples" if plane.timed else "gpu_hours"]
@@ -135,7 +140,7 @@ def heatmap(scope: Scope, show: str = "busy") -> Figure:
         ),
         data=drawn.cells,
         sql=drawn.sql,
-        notes=[] if drawn.unit == "GPU" else [zoom],
+        notes=([] if drawn.unit == "GPU" else [zoom]) + clockless_note(scope),
         follow=(lambda picked: _clicked(scope, drawn, int(picked["cell"]))) if drawn.step_s else None,
     )
 
