@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.dcgm_fields import column_of
 from gpukit._readers.gpu.dcgm_series import LABELS, labels_of, rows_of
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, before, carried, column, keep, not_a_row
-from gpukit._readers.ticks import dated_lines, opens_tick, tick_times
+from gpukit._readers.ticks import opens_tick, tick_times
 
 _SAMPLE = (
     r"^(?P<name>[A-Za-z_:][\w:]*) ?(?:\{(?P<labels>.*)\} ?| )"

@@ -7,11 +7,12 @@ from unicodedata import normalize
 import polars as pl
 
 from gpukit._readers.blocks import Block
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.delimited import SEPARATORS, cells_of, split_block, uses_decimal_comma, wrong_width
 from gpukit._readers.format import Rows
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, keep, not_a_row, opening_header, sections
-from gpukit._readers.ticks import dated_lines, own_times, sample_times
+from gpukit._readers.ticks import own_times, sample_times
 
 _LOST = r"(?i)unable to determine the device handle|gpu is lost"
 _FAILED = r"(?i)^(?:no devices were found|nvidia-smi has failed|failed to initialize nvml)"

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.boxes import devices, in_boxes, is_only_a_preamble, matches
 from gpukit._readers.log import Log
-from gpukit._readers.ticks import dated_lines, sample_times
+from gpukit._readers.ticks import sample_times
 
 _FIRST = (
     r"^\| (?P<npu>\d+) (?P<gpu_model>[^|]+) \| (?P<health>[A-Za-z]+) \| (?P<power_w>\S+) (?P<temp_c>\S+) "

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.looped import (
     csv_cells,
@@ -16,7 +17,6 @@ from gpukit._readers.gpu.looped import (
 from gpukit._readers.log import Log
 from gpukit._readers.numbers import text_or_null
 from gpukit._readers.sections import TEXT, Cells, keep, not_a_row
-from gpukit._readers.ticks import dated_lines
 
 _NAMES = ("process_name", "name")
 _SIZES = ("used_gpu_memory", "used_memory")

@@ -5,11 +5,13 @@ from functools import partial
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.looped import driver_errors, with_times
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, keep, not_a_row, opening_header, sections
-from gpukit._readers.ticks import dated_lines, day_times, own_times, seconds_into_day
+from gpukit._readers.ticks import own_times
+from gpukit._readers.time_of_day import day_times, seconds_into_day
 
 _HEADER = r"(?i)^# ?(?:date )?(?:time )?gpu "
 _UNITS = r"(?i)^# ?(?:yyyymmdd |hh:mm:ss |idx )"

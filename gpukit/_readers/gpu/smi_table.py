@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.boxes import devices, in_boxes, is_only_a_preamble, matches
 from gpukit._readers.gpu.looped import driver_errors
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT
-from gpukit._readers.ticks import dated_lines, sample_times
+from gpukit._readers.ticks import sample_times
 
 # The rows of MIG devices hold sizes too, but no bus id.
 _FIRST = (

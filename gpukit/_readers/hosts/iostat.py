@@ -6,6 +6,7 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit._readers.clock import UTC_TIME
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.hosts.sysstat import (
     BANNER_DATE,
@@ -18,7 +19,8 @@ from gpukit._readers.hosts.sysstat import (
 )
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, before, carried, column, keep, not_a_row, sections
-from gpukit._readers.ticks import dated_lines, day_times, seconds_into_day, tick_times
+from gpukit._readers.ticks import tick_times
+from gpukit._readers.time_of_day import day_times, seconds_into_day
 
 _CPU_HEADER = r"(?i)^avg-cpu:? "
 _OPENING_HEADER = r"(?i)^(?:device:? \D|(?:r/s|tps) )"

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from gpukit import _recipes
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.hosts.sysstat import BANNER_DATE, measured, names_in, table_of, with_banner
 from gpukit._readers.log import Log
 from gpukit._readers.sections import TEXT, Cells, carried, column, keep, not_a_row, sections
-from gpukit._readers.ticks import TIME_OF_DAY, dated_lines, day_times, seconds_into_day
+from gpukit._readers.time_of_day import TIME_OF_DAY, day_times, seconds_into_day
 
 # `Average:` and `Summary:`, in any language.
 _SUMMARY = r"^[^\d%/:：]{2,20}[:：] "

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from gpukit._readers.date_lines import dated_lines
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
 from gpukit._readers.sections import (
@@ -17,7 +18,7 @@ from gpukit._readers.sections import (
     opening_header,
     sections,
 )
-from gpukit._readers.ticks import dated_lines, own_times, tick_times
+from gpukit._readers.ticks import own_times, tick_times
 
 _GROUPS = r"^\D*--\D*$"
 _HEADER = r"(?i)^(?:[^\s\d]+ ){12,14}sy [^\s\d]+"

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from gpukit._readers.date_lines import EPOCH, date_alone
 from gpukit._readers.format import Rows
 from gpukit._readers.log import Log
-from gpukit._readers.stamps import DATE_LINE
 
 _ENDS_AS_A_TIME = r"(?i)\d:\d\d(?:[.,]\d+)? ?(?:[ap]m)? ?(?:[a-z]{1,5}|[+-]\d\d:?\d\d)?(?: \d{4})?$"
 _PADDING = ' \t",;|'
@@ -63,8 +63,11 @@ class Listings:
 
 def stamp() -> pl.Expr:
     """The time on a line that holds nothing else."""
-    text = pl.col("text")
-    short = pl.when(text.str.len_bytes() < 100).then(text).str.strip_chars(_PADDING + "#")
-    is_date = short.str.contains(DATE_LINE) & short.str.contains(_ENDS_AS_A_TIME)
-    alone = (short.str.len_bytes() < 40) & ~short.str.contains(r"[|;\t]")
-    return pl.when((is_date & alone) | short.str.contains(r"^1\d{9}$")).then(short)
+    return pl.col("text").map_batches(_stamps, pl.String, is_elementwise=True)
+
+
+def _stamps(lines: pl.Series) -> pl.Series:
+    # A row of a listing may start with a time too, but goes on after it.
+    dates = date_alone(lines)
+    ends = dates.str.contains(_ENDS_AS_A_TIME) & (dates.str.len_bytes() < 40) & ~dates.str.contains(r"[|;\t]")
+    return dates.set(~(ends | dates.str.contains(EPOCH)), None)
