@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,11 @@ class Fleet:
         """
         from gpukit._ingest.run import ingest
 
+        for path in paths:
+            if not isinstance(path, str | os.PathLike):
+                raise UsageError(
+                    f"ingest takes paths, not a {type(path).__name__}. For a list: ingest(*paths)."
+                )
         return ingest(self._scope.database, paths, _file_options(options), again=again, scheduler=scheduler)
 
     def remove(self, *sources: PathLike | int) -> list[str]:
@@ -84,15 +90,19 @@ class Fleet:
         host: Names = None,
         user: Names = None,
     ) -> "Fleet":
-        """A narrower fleet. Times are half-open and in the site's zone; the others take a name or a list."""
+        """The same database under these filters, which replace earlier ones of the same name.
+
+        Times are half-open and in the site's zone. The others take a name, or several.
+        """
         names = {"cluster": cluster, "pool": pool, "gpu_model": gpu_model, "host": host, "user": user}
-        filters: dict[str, When | Names] = {"since": since, "until": until, **names}
+        filters: dict[str, When | Names] = {"since": since, "until": until}
+        filters |= {name: _listed(name, value) for name, value in names.items() if value is not None}
         scope = self._fresh().narrow(**{name: value for name, value in filters.items() if value is not None})
         scope.check_names()
         return Fleet(scope)
 
     def sql(self, query: str) -> pl.DataFrame:
-        """Run read-only SQL. The documented tables show only the selected rows."""
+        """Run read-only SQL. The documented tables and views show only the selected rows."""
         return _user_sql.read(self._fresh(), query)
 
     def execute(self, statement: str) -> pl.DataFrame:
@@ -100,7 +110,10 @@ class Fleet:
         return _user_sql.write(self._scope, statement)
 
     def waits(self, by: str | None = None) -> pl.DataFrame:
-        """On-time share and waits of GPU jobs, in all or by day, week, month, size, user, account or pool."""
+        """On-time share and waits of GPU jobs.
+
+        `by` is hour, day, week, month, size, user, account or pool; without it there is one row.
+        """
         from gpukit._analysis.waits import waits
 
         return waits(self._fresh(), by).data
@@ -109,7 +122,7 @@ class Fleet:
         """Installed, available and allocated GPU-hours of each pool."""
         from gpukit._analysis.allocation import pool_hours
 
-        return pool_hours(self._fresh()).data
+        return pool_hours(self._fresh()).data.drop("basis", "hours")
 
     def verdict(self) -> "Verdict":
         """Whether there are enough GPUs, why, and what to fix or buy."""
@@ -117,11 +130,30 @@ class Fleet:
 
         return decide(self._fresh())
 
-    def replay(self, policy: "Policy" = "backfill", gpus: int | None = None, **what_if: Any) -> pl.DataFrame:
-        """Each job's wait when the history is scheduled again under `fifo`, `backfill` or `fairshare`."""
+    def replay(
+        self,
+        policy: "Policy" = "backfill",
+        gpus: int | None = None,
+        *,
+        nodes: int | None = None,
+        growth: float = 0,
+        speedup: float = 1,
+        lift_limits: bool = False,
+        merge_pools: bool = False,
+    ) -> pl.DataFrame:
+        """Each job's wait when the history is scheduled again under fifo, backfill, fairshare or firstfit."""
         from gpukit._verdict import replay_history
 
-        return replay_history(self._fresh(), policy, gpus, **what_if)
+        return replay_history(
+            self._fresh(),
+            policy,
+            gpus,
+            nodes=nodes,
+            growth=growth,
+            speedup=speedup,
+            lift_limits=lift_limits,
+            merge_pools=merge_pools,
+        )
 
     def plan(self, **prices: Any) -> "Plan":
         """Upgrades, costs and next quarter, from this history. `prices` are the keys under `[prices]`."""
@@ -145,6 +177,13 @@ class Fleet:
     def _fresh(self) -> Scope:
         # A scope remembers the site file, which an ingest since the last call may have changed.
         return Scope(self._scope.database, self._scope.selection)
+
+
+def _listed(name: str, value: object) -> list[str]:
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not names:
+        raise UsageError(f"`{name}` lists no names. Leave it out to select all of them.")
+    return [str(one) for one in names]
 
 
 def _file_options(given: dict[str, Any]) -> FileOptions:

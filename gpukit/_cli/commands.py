@@ -184,7 +184,7 @@ def lab(
 
 @app.command()
 def sql(
-    query: str,
+    query: Annotated[str, Argument(help="One or more statements; the last one's result is printed.")],
     db: Db = None,
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,

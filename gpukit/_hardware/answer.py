@@ -45,7 +45,7 @@ check_part = _checker("a share of at least 0 and below 1", lambda value: 0 <= va
 
 
 def check_choice(name: str, value: str, known: Collection[str]) -> None:
-    if value not in known:
+    if not isinstance(value, str) or value not in known:
         raise UsageError(f"Unknown `{name}` {value!r}. {suggest(str(value), known)}")
 
 

@@ -1,6 +1,6 @@
 """Weekly demand ahead, with intervals from the errors that the same method made on the same history."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,15 +46,18 @@ class Forecast(Answer):
     backtest: pl.DataFrame  # method, weeks_ahead, trials, error_share
 
 
-def forecast(*, weekly_demand: Sequence[float], weeks: int = QUARTER_WEEKS) -> Forecast:
+def forecast(*, weekly_demand: Iterable[float], weeks: int = QUARTER_WEEKS) -> Forecast:
     """The next `weeks` of a demand given week by week, with 80% intervals.
 
     Each method is tried from every past week. Repeating the last week stands unless another clearly beat it.
     """
     check_count(weeks=weeks)
-    for value in weekly_demand:
+    if not isinstance(weekly_demand, Iterable):
+        raise UsageError("`weekly_demand` must list the demand of each week.")
+    demands = list(weekly_demand)
+    for value in demands:
         check_non_negative(weekly_demand=value)
-    history, weeks = np.asarray(weekly_demand, dtype=float), int(weeks)
+    history, weeks = np.asarray(demands, dtype=float), int(weeks)
     if len(history) < FIRST_WEEKS:
         raise UsageError(
             f"The history is too short to forecast from: {words.count(len(history), 'whole week')}, "

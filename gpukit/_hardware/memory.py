@@ -133,15 +133,15 @@ def memory_fit(
     job = _Job(
         shape=cards.model(model),
         training=task == "training",
-        gpus=gpus,
+        gpus=int(gpus),
         precision=precision,
         seq_len=seq_len,
         batch=batch,
         sharding=sharding,
         optimizer=optimizer,
         recompute=recompute,
-        tensor_parallel=tensor_parallel,
-        pipeline_parallel=pipeline_parallel,
+        tensor_parallel=int(tensor_parallel),
+        pipeline_parallel=int(pipeline_parallel),
         sequence_parallel=sequence_parallel,
     )
     if gpus % job.replica_gpus:

@@ -34,8 +34,8 @@ def rack_throughput(node_perf: float, node_kw: float, rack_kw: float) -> Rack:
         throughput=throughput,
         unused_kw=unused_w / 1000,
         throughput_per_kw=node_perf / node_kw,
-        summary=f"{rack_kw:g} kW feeds {nodes:,} × {node_kw:g} kW, for a throughput of {throughput:,.4g}, "
-        f"and leaves {unused_w / 1000:g} kW unused.",
+        summary=f"{rack_kw:g} kW feeds {nodes:,} × {node_kw:g} kW, "
+        f"for a throughput of {round(throughput, 3):,.12g}, and leaves {unused_w / 1000:g} kW unused.",
         assumptions=("Power is the only limit: height, weight, cooling and switches are not counted.",),
     )
 

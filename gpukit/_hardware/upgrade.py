@@ -19,7 +19,6 @@ class Comparison(Answer):
     new_precision: str
     spec_sheet_ratio: float  # of each card's largest figure, at any precision, sparse where offered
     dense_ratio: float
-    bandwidth_ratio: float | None
     work_per_watt_ratio: float | None  # at the cards' rated power
     outcome: str  # keep, memory_limited, bandwidth_limited, scaling_limited or new_precision
     dimensions: tuple[Dimension, ...]
@@ -44,10 +43,10 @@ def compare_gpus(
     """How much faster work runs on `new`, and whether that relieves what holds it back.
 
     `workload` is llm_decode, llm_prefill, llm_train or vision_train, by default at 16 bits.
-    `measured_speedup` replaces the
-    estimate. `memory_gib` is what the work needs on each GPU. The two shares are of a step on `old`:
-    communicating (over the network if `across_nodes`), and waiting for the host. `sparse` says that the
-    model is pruned 2:4. `bottleneck` is one that was measured: memory, bandwidth, scaling, compute or host.
+    `measured_speedup` replaces the estimate. `memory_gib` is what the work needs on each GPU. The two shares
+    are of a step on `old`: communicating (over the network if `across_nodes`), and waiting for the host.
+    `sparse` says that the model is pruned 2:4. `bottleneck` is one that was measured: memory, bandwidth,
+    scaling, compute or host.
     """
     check_choice("workload", workload, WORKLOADS)
     check_choice("bottleneck", bottleneck or "compute", BOTTLENECKS)
@@ -88,7 +87,6 @@ def compare_gpus(
         new_precision=move.new_precision,
         spec_sheet_ratio=spec_sheet,
         dense_ratio=move.new.peak(move.new_precision) / move.old.peak(precision),
-        bandwidth_ratio=ratio(move, "bandwidth_gb_s"),
         work_per_watt_ratio=speedup / power if power else None,
         outcome=outcome,
         dimensions=dimensions(move),

@@ -129,3 +129,9 @@ def test_a_short_history_warns_or_refuses():
     assert untested.ahead["high"][-1] == 145
     with pytest.raises(gpukit.GpukitError, match="too short"):
         gpukit.forecast(weekly_demand=[1, 2, 3])
+
+
+def test_a_forecast_takes_any_series_of_numbers():
+    assert gpukit.forecast(weekly_demand=iter([4, 5, 6, 7]), weeks=1).ahead["demand"].to_list() == [7]
+    with pytest.raises(gpukit.GpukitError, match="`weekly_demand` must list"):
+        gpukit.forecast(weekly_demand=5)

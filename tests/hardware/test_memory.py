@@ -71,3 +71,9 @@ def test_the_largest_batch_and_the_fewest_gpus_are_at_the_edge():
 def test_a_split_must_divide_the_gpus():
     with pytest.raises(gpukit.GpukitError, match="multiple of `tensor_parallel`"):
         gpukit.memory_fit(model="llama-2-7b", gpu="b200", gpus=6, tensor_parallel=4)
+
+
+def test_counts_may_come_as_floats_as_they_do_from_sql():
+    job = {"model": "llama-3.1-70b", "gpu": "h100-sxm", "sharding": "zero3"}
+    whole = gpukit.memory_fit(**job, gpus=8, tensor_parallel=2)
+    assert gpukit.memory_fit(**job, gpus=8.0, tensor_parallel=2.0) == whole

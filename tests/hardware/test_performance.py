@@ -67,7 +67,8 @@ def test_the_estimate_is_near_what_was_published_and_the_spec_sheet_is_not():
 
 def test_hbm_may_give_one_sequence_nothing_over_gddr():
     decode = gpukit.compare_gpus("rtx-4090", A100, "llm_decode", "fp16")
-    assert decode.low < 1 < decode.speedup < decode.bandwidth_ratio < decode.high
+    (bandwidth,) = (row.ratio for row in decode.dimensions if row.dimension == "memory bandwidth")
+    assert decode.low < 1 < decode.speedup < bandwidth < decode.high
 
 
 def test_a_missing_bandwidth_is_said():
@@ -129,3 +130,7 @@ def test_a_node_above_the_racks_budget_is_refused():
 def test_cores_follow_the_ratio_of_cpu_time_to_gpu_time():
     cores = gpukit.cores_per_gpu(cpu_s=1.2, gpu_s=0.2, cores=4)
     assert (cores.needed, cores.enough, cores.fed_share) == (7, False, approx(4 / 6))
+
+
+def test_a_large_throughput_is_written_in_full():
+    assert "a throughput of 148,147.2," in gpukit.rack_throughput(12345.6, 8, 100).summary

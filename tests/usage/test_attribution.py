@@ -24,7 +24,7 @@ def short_job(lab):
 
 @sites.given(short_job)
 def test_a_short_job_is_measured_from_its_own_minutes_and_a_cpu_job_is_no_neighbour(seen):
-    assert seen.view("job_usage", "job_id", "attribution", "ambiguous") == [(seen.made, "exact", False)]
+    assert seen.view("job_usage", "job_id", "attribution") == [(seen.made, "exact")]
     figures = seen.job(seen.made, "busy_share", "coverage_share", "energy_kwh", "peak_mem_mib")
     assert figures == approx((0.9, 1, 0.25, 4000))
 
@@ -59,8 +59,8 @@ def test_a_job_alone_on_part_of_a_node_gets_the_most_active_devices(seen):
 
 @sites.given(jobs_on((0, 90, 90, 0), 2, 1))
 def test_no_job_gets_its_neighbours_idleness(seen):
-    figures = seen.view("job_usage", "ambiguous", "busy_share", "idle_gpu_hours", "shared_busy_share")
-    assert figures == [(True, None, None, approx(0.6))] * 2
+    figures = seen.view("job_usage", "attribution", "busy_share", "idle_gpu_hours")
+    assert figures == [("ambiguous", None, None)] * 2
     assert seen.view("pool_usage", "idle_gpu_hours", "ambiguous_share", "longest_idle_s") == [
         (4, 1, 4 * 3600)
     ]

@@ -28,7 +28,7 @@ create or replace table hosts (
     cluster varchar,
     host varchar,
     pool varchar,
-    short_name varchar -- Lower case and without the domain, as logs are joined.
+    short_name varchar -- Private: in lower case and without the domain, as logs are joined.
 );
 
 -- A pool's size from a date.

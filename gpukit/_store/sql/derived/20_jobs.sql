@@ -49,7 +49,7 @@ select
     queue_wait_s <= c.target_wait_s as on_time, -- Whether it started within the site's target.
     epoch(ended_at) - epoch(started_at) as run_s, -- From start to end, for a finished attempt.
     gpus * run_s / 3600 as gpu_hours, -- GPUs x run time, for a finished attempt.
-    log_order -- Its place in the logs, which breaks ties between equal times.
+    log_order -- Private: its place in the logs, which breaks ties between equal times.
 from _jobs j left join clusters c using (cluster);
 
 -- A host that an attempt ran on.

@@ -11,7 +11,7 @@ select cluster, job_id, attempt, short_name, gpu, started_at, attribution, sampl
 from _gpu_slices where job_id is not null
 union all by name
 select cluster, job_id, attempt, short_name, gpu, started_at, 'ambiguous' as attribution, sampled_s,
-    sampled_s * gpus / 3600 as gpu_hours, busy_pct as shared_busy_pct,
+    sampled_s * gpus / 3600 as gpu_hours,
     case when all_idle then busy_pct end as busy_pct, case when all_idle then idle_share end as idle_share
 from _sharers join shared using (cluster, short_name, started_at);
 
@@ -29,8 +29,7 @@ with devices as (
         _weighted(busy_pct, gpu_hours) / 100 as busy,
         _weighted(sm_active_pct, gpu_hours) / 100 as effective,
         _weighted(tensor_active_pct, gpu_hours) / 100 as tensor,
-        _weighted(shared_busy_pct, gpu_hours) / 100 as shared_busy,
-        max(peak_mem_mib) as top_mib, max(peak_mem_pct) as top_pct,
+        max(peak_mem_mib)::double as top_mib, max(peak_mem_pct)::double as top_pct,
         sum(idle_share * gpu_hours) as idle,
         sum(power_w * sampled_s) / 3.6e6 as energy,
         case when bool_or(attribution = 'ambiguous') then 'ambiguous' else max(attribution) end as how
@@ -66,18 +65,18 @@ select
     held_until, -- When it ended, or was last seen running.
     gpus, -- GPUs allocated.
     node_count, -- Hosts allocated.
-    gpus * (epoch(held_until) - epoch(started_at)) / 3600 as allocated_gpu_hours, -- GPUs x time held.
+    case when ended_at is not null or state in ('running', 'unknown') then
+        gpus * (epoch(held_until) - epoch(started_at)) / 3600
+    end as allocated_gpu_hours, -- GPUs x time held; NULL if it is over and the log has no end.
     case when sampled > allocated_gpu_hours then allocated_gpu_hours else coalesce(sampled, 0) end
         as sampled_gpu_hours, -- Allocated GPU-hours that samples cover.
     sampled_gpu_hours / nullif(allocated_gpu_hours, 0) as coverage_share, -- Sampled over allocated.
-    how as attribution, -- exact (by process, or the whole node), inferred (the most active devices) or ambiguous.
-    how = 'ambiguous' as ambiguous, -- Whether it ever shared a node with no record of who held which device.
+    how as attribution, -- exact (by process, or the whole node), inferred (the most active devices) or ambiguous (it shared a node with no record of who held which device).
     sampled_gpu_hours * measured / sampled as measured_gpu_hours, -- Sampled GPU-hours that are known to be its own.
     busy as busy_share, -- The share of its measured GPU-hours in which a kernel ran.
     effective as effective_share, -- The mean share of SMs at work.
-    sampled_gpu_hours * profiled / sampled as profiled_gpu_hours, -- GPU-hours behind effective_share.
+    sampled_gpu_hours * profiled / sampled as profiled_gpu_hours, -- Private: the GPU-hours behind effective_share.
     tensor as tensor_share, -- The mean share of cycles with a tensor pipe busy.
-    shared_busy as shared_busy_share, -- While ambiguous: the busy share of all the devices that it and its neighbours held.
     top_mib as peak_mem_mib, -- The most memory in use on one of its devices.
     top_pct as peak_mem_pct, -- The same, of the device's total.
     sampled_gpu_hours * idle / sampled as idle_gpu_hours, -- Measured GPU-hours below 5% busy.
@@ -120,7 +119,7 @@ with devices as (
         sum(case when attribution = 'ambiguous' then hours else 0 end) as shared,
         _weighted(busy_pct, weight) / 100 as busy, _weighted(sm_active_pct, weight) / 100 as effective,
         _weighted(busy_pct, case when held then weight else 0 end) / 100 as held_busy,
-        max(peak_mem_mib) as top_mib, sum(idle_share * hours) filter (held) as idle,
+        max(peak_mem_mib)::double as top_mib, sum(idle_share * hours) filter (held) as idle,
         max(stretch_s) as longest, sum(power_w * sampled_s) / 3.6e6 as energy
     from (
         select *, sampled_s * gpu_share / 3600 as hours, attribution is not null as held,
