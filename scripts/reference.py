@@ -11,6 +11,7 @@ import typer.main
 
 import gpukit
 from gpukit._cli.commands import app
+from gpukit._planning import Plan
 from gpukit._readers.registry import FORMATS
 from gpukit._site import Thresholds
 from gpukit._store.comments import COMMON_COLUMNS
@@ -18,6 +19,27 @@ from gpukit._store.schema import public_relations
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+# The figures that are promised of each answer. It has others, which serve the panels and may change.
+FIGURES = {
+    "gpukit.check_budget": "usual",
+    "gpukit.compare_gpus": "speedup low high spec_sheet_ratio outcome checklist",
+    "gpukit.cores_per_gpu": "needed fed_share",
+    "gpukit.forecast": "method ahead backtest",
+    "gpukit.memory_fit": "fits needed_gib available_gib parts_gib fewest_gpus max_batch",
+    "gpukit.mfu": "mfu_pct hfu_pct attainable_mfu_pct tflops_per_gpu",
+    "gpukit.own_or_rent": "own_gpus committed_gpus rented_gpu_hours_per_year cost_per_year break_even_share",
+    "gpukit.owned_cost": "per_gpu_hour per_gpu_year",
+    "gpukit.rack_throughput": "nodes throughput unused_kw",
+    "gpukit.scaling": "speedup fixed_batch_speedup efficiency_share",
+    "gpukit.waiting_cost": "waiting_cost pays",
+    "plan.choice": "best options waiting",
+    "plan.cores": "pools",
+    "plan.costs": "total per_gpu_hour waste",
+    "plan.mfu": "mfu_pct hfu_pct baseline_mfu_pct over_time",
+    "plan.next_quarter": "runs_out order_by scenarios",
+    "plan.own_or_rent": "own_gpus committed_gpus rented_gpu_hours_per_year cost_per_year break_even_share",
+    "plan.upgrade": "comparison bottleneck replays",
+}
 
 
 def _table(names: list[str], rows: list[list[object]]) -> Iterator[str]:
@@ -36,7 +58,11 @@ def commands() -> Iterator[str]:
         rows: list[list[object]] = []
         for parameter in command.params:
             is_option = parameter.opts[0].startswith("-")
-            written = [*parameter.opts, parameter.metavar or ""] if is_option else [parameter.name.upper()]
+            written = (
+                [*parameter.opts, parameter.metavar or ""]
+                if is_option
+                else [parameter.metavar or parameter.name.upper()]
+            )
             default = f" Default: `{parameter.default}`." if isinstance(parameter.default, Path) else ""
             rows.append([f"`{' '.join(written).strip()}`", f"{parameter.help or ''}{default}"])
         yield from _table(["Argument", "Meaning"], rows) if rows else ()
@@ -54,21 +80,23 @@ def thresholds() -> Iterator[str]:
     rows: list[list[object]] = []
     for name in Thresholds.__struct_fields__:
         default = getattr(Thresholds(), name)
-        remark = re.search(rf"^    {name}:.*# (.*)$", source, re.MULTILINE)
+        (remark,) = re.findall(rf"^    {name}:.*# (.*)$", source, re.MULTILINE)
         shown = "unset" if default is None else list(default) if isinstance(default, tuple) else default
-        rows.append([f"`{name}`", shown, remark[1] if remark else ""])
-    yield from _table(["Key", "Default", "Note"], rows)
+        rows.append([f"`{name}`", shown, remark])
+    yield from _table(["Key", "Default", "Meaning"], rows)
 
 
 def schema() -> dict[str, tuple[str, list[tuple[str, str, str]]]]:
-    """Each public relation's comment, and its columns with their types and comments."""
+    """Each public relation's comment, and its public columns with their types and comments."""
     with tempfile.TemporaryDirectory() as folder:
         described = gpukit.connect(Path(folder, "empty.duckdb")).sql("""
             select table_name, r.comment, column_name, lower(data_type), c.comment
             from duckdb_columns() c join (
                 select table_name, comment from duckdb_tables()
                 union select view_name, comment from duckdb_views()
-            ) r using (table_name) where not internal order by column_index""")
+            ) r using (table_name)
+            where not internal and not starts_with(coalesce(c.comment, ''), 'Private')
+            order by column_index""")
     rows = described.rows()
     return {
         name: (next(row[1] for row in rows if row[0] == name), [row[2:] for row in rows if row[0] == name])
@@ -96,20 +124,24 @@ def signature(function: Callable[..., Any]) -> str:
     return str(inspect.Signature(bare))
 
 
+def functions() -> dict[str, Any]:
+    """Each public function, method and property, by the name that the manual calls it."""
+    members = {f"gpukit.{name}": getattr(gpukit, name) for name in gpukit.__all__}
+    for owner, kind in (("fleet", gpukit.Fleet), ("plan", Plan)):
+        members |= {f"{owner}.{name}": m for name, m in vars(kind).items() if not name.startswith("_")}
+    return {name: member for name, member in members.items() if not inspect.isclass(member)}
+
+
 def api() -> Iterator[str]:
-    def entry(name: str, member: Any) -> str:
+    sections: dict[str, list[str]] = {"Fleet": [], "Plan": [], "Calculators": []}
+    for name, member in functions().items():
         call = signature(member) if inspect.isfunction(member) else ""
         summary = " ".join((inspect.getdoc(member) or "").split())
-        return f"- **`{name}{call}`** {summary}"
-
-    yield "## Fleet\n"
-    yield entry("gpukit.connect", gpukit.connect)
-    yield from (
-        entry(f"fleet.{name}", m) for name, m in vars(gpukit.Fleet).items() if not name.startswith("_")
-    )
-    yield "\n## Calculators\n"
-    functions = {name: getattr(gpukit, name) for name in gpukit.__all__ if name != "connect"}
-    yield from (entry(f"gpukit.{name}", f) for name, f in functions.items() if inspect.isfunction(f))
+        figures = ", ".join(f"`{figure}`" for figure in FIGURES.get(name, "").split())
+        title = "Plan" if name.startswith("plan.") else "Calculators" if figures else "Fleet"
+        sections[title].append(f"- **`{name}{call}`** {summary}" + f" Gives {figures}." * bool(figures))
+    for title, entries in sections.items():
+        yield "\n".join([f"## {title}\n", *entries, ""])
 
 
 _PARTS = {part.__name__: part for part in (commands, formats, thresholds, sql, api)}

@@ -1,6 +1,5 @@
 """Lists all that gpukit offers, and adds what is new to the pinned list: python -m scripts.surface"""
 
-import dataclasses
 import inspect
 import re
 import tempfile
@@ -13,38 +12,26 @@ from msgspec import inspect as shapes
 import gpukit
 from gpukit._bundle import SAMPLE_LOGS
 from gpukit._collect import command as collector
+from gpukit._hardware.answer import Answer
 from gpukit._ingest.receipt import FileReport, Receipt
 from gpukit._panels.framework.catalogue import declarations
 from gpukit._panels.framework.explorer import Explorer
 from gpukit._panels.framework.panel import Panel
-from gpukit._planning import Plan
+from gpukit._panels.live import Live
 from gpukit._readers.registry import FORMATS
 from gpukit._site import Site
-from gpukit._verdict import Verdict, replay_history
+from gpukit._verdict import Verdict
 from scripts import reference
 
 PINNED = Path(__file__).parents[1] / "tests" / "public_surface.txt"
-_KEYED_BY_DATA = ("evidence", "waiting", "concerned")
+_KEYED_BY_DATA = ("evidence", "waiting", "waiting_shares", "concerned")
 
 
 def names() -> Iterator[str]:
-    for name in gpukit.__all__:
-        yield from _python(f"gpukit.{name}", getattr(gpukit, name))
-    for returned in (Explorer, Panel, Plan, Verdict, Receipt, FileReport):
-        yield from _python(returned.__name__, returned)
-    yield from (
-        f"python gpukit.Fleet.replay({name})"
-        for name in list(inspect.signature(replay_history).parameters)[1:]
-    )
-    for name, command in reference.command_list().items():
-        yield f"command {name}"
-        yield from (f"command {name} {flag}" for parameter in command.params for flag in parameter.opts)
-    yield from (
-        f"command collect {flag}" for flag in re.findall(r'"(--[\w-]+)"', inspect.getsource(collector))
-    )
+    yield from _python()
+    yield from _commands()
+    yield from _panels()
     yield from (f"format {name}" for name in FORMATS)
-    for name, panel in declarations().items():
-        yield from (f"panel {name} {setting}".strip() for setting in ("", *panel.settings))
     for name, (_, columns) in reference.schema().items():
         yield from (f"sql {name}.{column} {kind}" for column, kind, _ in columns)
     yield from _site_keys("site ", shapes.type_info(Site))
@@ -56,19 +43,40 @@ def names() -> Iterator[str]:
             yield from (f"frame {method}.{column}" for column in getattr(fleet, method)().columns)
 
 
-def _python(name: str, offered: Any) -> Iterator[str]:
-    yield f"python {name}"
-    if inspect.isfunction(offered):
-        yield from (f"python {name}({p})" for p in inspect.signature(offered).parameters if p != "self")
-        result = inspect.signature(offered).return_annotation
-        if dataclasses.is_dataclass(result):
-            manual = (reference.DOCS / "hardware.md").read_text(encoding="utf-8")
-            documented = [f.name for f in dataclasses.fields(result) if re.search(rf"[`.]{f.name}\b", manual)]
-            yield from (f"python {name}().{field}" for field in documented)
-    elif inspect.isclass(offered):
-        members = dict.fromkeys(vars(offered).get("__annotations__", ())) | dict(vars(offered))
-        for member in (member for member in members if not member.startswith("_")):
-            yield from _python(f"{name}.{member}", members[member])
+def _python() -> Iterator[str]:
+    yield from (f"python gpukit.{name}" for name in gpukit.__all__)
+    offered = reference.functions()
+    for kind in (Answer, Explorer, Panel, Live, Verdict, Receipt, FileReport):
+        members = dict.fromkeys(vars(kind).get("__annotations__", ())) | dict(vars(kind))
+        offered |= {f"{kind.__name__}.{name}": m for name, m in members.items() if not name.startswith("_")}
+    for name, member in offered.items():
+        yield f"python {name}"
+        if inspect.isfunction(member):
+            signature = inspect.signature(member)
+            yield from (f"python {name}({p})" for p in signature.parameters if p != "self")
+            for figure in reference.FIGURES.get(name, "").split():
+                if figure in signature.return_annotation.__dataclass_fields__:
+                    yield f"python {name}().{figure}"
+
+
+def _commands() -> Iterator[str]:
+    for name, command in reference.command_list().items():
+        yield f"command {name}"
+        flags = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")]
+        yield from (f"command {name} {flag}" for flag in flags)
+    yield from (
+        f"command collect {flag}" for flag in re.findall(r"--[\w-]+", collector.parser().format_usage())
+    )
+
+
+def _panels() -> Iterator[str]:
+    """Their names, and the settings that the notebooks or the manual use. Other controls may change."""
+    pages = (*PINNED.parents[1].glob("notebooks/*.ipynb"), *reference.DOCS.glob("*.md"))
+    calls = re.findall(r"panel\(\W+(\w+)(.*)", "\n".join(page.read_text(encoding="utf-8") for page in pages))
+    used = {(name, setting) for name, rest in calls for setting in re.findall(r"(\w+)=", rest)}
+    for name, panel in declarations().items():
+        yield f"panel {name}"
+        yield from (f"panel {name} {setting}" for setting in panel.settings if (name, setting) in used)
 
 
 def _site_keys(path: str, shape: shapes.Type) -> Iterator[str]:

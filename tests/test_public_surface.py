@@ -17,6 +17,15 @@ def test_the_public_surface_is_as_pinned():
     assert sorted(offered - pinned) == [], "if these are meant to be public, run: python -m scripts.surface"
 
 
+def test_every_figure_that_the_manual_promises_is_pinned():
+    promised = {
+        f"python {name}().{figure}"
+        for name, figures in reference.FIGURES.items()
+        for figure in figures.split()
+    }
+    assert promised <= set(surface.PINNED.read_text().splitlines())
+
+
 @pytest.mark.parametrize("page", sorted(reference.DOCS.glob("*.md")), ids=lambda page: page.name)
 def test_each_page_is_current_listed_and_links_to_files_that_exist(page):
     text = page.read_text(encoding="utf-8")
