@@ -74,3 +74,16 @@ def test_grid_engine(ingest_text, recorded):
 def test_grid_engine_json_lines(ingest_text, recorded):
     fleet = ingest_text(recorded("gridengine/made_up.jsonl"))
     assert fleet.sql(ATTEMPTS).rows() == [("1", "completed", 1, 60, 1), ("2", "failed", 2, 60, 2)]
+
+
+@pytest.mark.parametrize(
+    ("held", "requested"),
+    [
+        ("exec_vnode=(n1:ncpus=4:ngpus=2)+(n2:ngpus=2) Resource_List.ncpus=4", None),
+        ("exec_gpus=n1-gpu/0+n1-gpu/1+n2-gpu/0+n2-gpu/1 Resource_List.gpus=2", 2),
+        ("exec_gpus=n1-gpu/0-2,5 Resource_List.nodes=1:ppn=1", None),
+    ],
+)
+def test_pbs_counts_the_gpus_that_a_job_was_given(read, held, requested):
+    log = read(f"03/02/2026 10:00:00;E;1.s;ctime=1772440000 start=1772442000 end=1772445600 {held}\n")
+    assert log.rows("gpus", "requested_gpus") == [(4, requested)]

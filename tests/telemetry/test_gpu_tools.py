@@ -194,3 +194,9 @@ def test_a_device_whose_first_line_is_damaged_is_rejected(read):
     )
     assert log.rows("gpu_samples", "gpu util_pct") == [("0", 40)]
     assert log.rejects == {5: "this device's first line is missing or cut"}
+
+
+@pytest.mark.parametrize("sizes", ["1536,196608", "1.5,192.0", "1.5 GB,192.0 GB", "1536 MB,196608 MB"])
+def test_amd_memory_in_any_unit(read, sizes):
+    log = read(f"timestamp,gpu,hotspot_temperature,vram_used,vram_total\n1773478800,0,70,{sizes}\n")
+    assert log.rows("gpu_samples", "mem_used_mib mem_total_mib") == [(1536, 196_608)]

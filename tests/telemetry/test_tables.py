@@ -173,3 +173,9 @@ def test_a_missing_time_is_counted_back_from_a_later_one(read):
 )
 def test_jobs_that_would_count_wrongly_are_warned_of(read, text, says):
     assert says in read(text).said
+
+
+def test_rows_of_one_pool_and_moment_are_warned_of(read):
+    text = f"ts,part,allocated_gpus\n{T0},a,4\n{T0},b,5\n"
+    assert "added to it (map pool): 1" in read(text).said
+    assert not read(text, map={"pool": "part"}).said

@@ -68,3 +68,17 @@ def test_a_table_of_steps(read, sample):
     ]
     mapped = read("it,took\n1,250ms\n", map={"step": "it", "step_s": "took"})
     assert mapped.rows("train_steps", "step step_s") == [(1, 0.25)]
+
+
+def test_the_time_before_a_restart_is_no_step_time(read):
+    events = {
+        "10:00:00": "step: 10  loss: 1.0  tps: 5,000  mfu: 40.0%",
+        "10:00:10": "step: 20  loss: 1.0  tps: 5,000  mfu: 40.0%",
+        "13:00:00": "Building 1-D device mesh with ['dp_shard'], [8]",
+        "13:00:30": "step: 30  loss: 1.0  tps: 5,000  mfu: 40.0%",
+        "13:00:50": "step: 40  loss: 1.0  tps: 5,000  mfu: 40.0%",
+    }
+    log = read(
+        "".join(f"[titan] 2026-03-01 {at},000 - root - INFO - {said}\n" for at, said in events.items())
+    )
+    assert log.rows("train_steps", "step_s") == [None, 1, None, 2]

@@ -7,12 +7,12 @@ import polars as pl
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.gpu.looped import device_tables, has_columns, with_times
 from gpukit._readers.log import Log
+from gpukit._readers.sections import Cells
+from gpukit._readers.units import MIB, in_units
 
 _MEASURES = {
     "util_pct": ("gfx_activity", "gfx_usage", "gfx"),
     "mem_io_pct": ("umc_activity", "mem_usage"),
-    "mem_used_mib": ("used_vram", "vram_used"),
-    "mem_total_mib": ("total_vram", "vram_total"),
     "power_w": ("socket_power", "current_socket_power", "average_socket_power", "power_usage"),
     "temp_c": ("edge", "hotspot", "hotspot_temperature"),
     "sm_clock_mhz": ("gfx_0_clk", "gfx_clk", "gfx_clock"),
@@ -26,9 +26,16 @@ def detect(log: Log) -> bool:
 def read(log: Log) -> Iterator[Rows]:
     for cells in device_tables(log, "gpu", "amd-smi"):
         measures = {ours: pl.coalesce(map(cells.number, names)) for ours, names in _MEASURES.items()}
-        yield Rows(
-            "gpu_samples", with_times(cells, cells.rows["gpu"]).with_columns(cells.rows["gpu"], **measures)
-        )
+        rows = with_times(cells, cells.rows["gpu"]).with_columns(cells.rows["gpu"], **measures)
+        yield Rows("gpu_samples", rows.with_columns(_memory(cells)))
+
+
+def _memory(cells: Cells) -> list[pl.Expr]:
+    """The header names no unit. No card has under 1 GiB, so a smaller total is in gigabytes."""
+    used = in_units(cells.log, cells.text("used_vram", "vram_used"), MIB)
+    total = in_units(cells.log, cells.text("total_vram", "vram_total"), MIB)
+    scale = pl.when(total < 1024).then(1024).otherwise(1)
+    return [(scale * used).alias("mem_used_mib"), (scale * total).alias("mem_total_mib")]
 
 
 FORMAT = Format(

@@ -125,7 +125,8 @@ def _attempt(job: Job, kind: str, before: Job | None, moment: float) -> Job:
 def _job(line: int, full_id: str, values: dict[str, str]) -> Job:
     asked = {key[14:]: value for key, value in values.items() if key.startswith("resource_list.")}
     hosts = list(dict.fromkeys(re.findall(r"(?:^|\+)([^/+]+)/", values.get("exec_host", ""))))
-    gpus = _gpus(asked, values.get("exec_gpus")) if asked else None
+    requested = _gpus_asked(asked) if asked else None
+    gpus = _gpus_held(values) or requested
     limit = clock_seconds(asked.get("walltime"))
     return Job(
         line,
@@ -142,7 +143,7 @@ def _job(line: int, full_id: str, values: dict[str, str]) -> Job:
         started_at=number(values.get("start")),
         ended_at=number(values.get("end")),
         gpus=gpus,
-        requested_gpus=gpus,
+        requested_gpus=requested or (None if gpus else requested),
         gpu_model=asked.get("gpu_type")
         or asked.get("gpu_model")
         or _setting("gpu_type", asked.get("select", "")),
@@ -163,11 +164,18 @@ def _final_state(values: dict[str, str], limit: float | None) -> str:
     return "unknown" if status is None else _EXITS.get(int(status), "failed")
 
 
-def _gpus(asked: dict[str, str], assigned: str | None) -> float:
+def _gpus_asked(asked: dict[str, str]) -> float:
     """The job's total where a site states one; else added up over the chunks or nodes of its request."""
     totals = (number(asked.get(name)) for name in ("ngpus", "gpus", "gpu"))
     chunks = (_over_chunks(_GPUS, asked.get(name, "")) for name in ("select", "nodes", "nodect", "neednodes"))
-    return next(filter(None, (*totals, *chunks)), assigned.count("+") + 1 if assigned else 0)
+    return next(filter(None, (*totals, *chunks)), 0)
+
+
+def _gpus_held(values: dict[str, str]) -> float:
+    """From PBS Pro's `(n1:ngpus=2)+(n2:ngpus=2)` or Torque's `n1-gpu/0-3+n2-gpu/0`; 0 if neither says."""
+    counted = sum(map(int, re.findall(rf":{_GPUS}", values.get("exec_vnode", ""))))
+    runs = re.findall(r"[/,](\d{1,4})(?:-(\d{1,4}))?", values.get("exec_gpus", ""))
+    return counted or sum(max(int(last or first) - int(first), 0) + 1 for first, last in runs)
 
 
 def _over_chunks(pattern: str, request: str) -> float:

@@ -9,11 +9,10 @@ from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
 from gpukit._readers.schedulers.slurm.notation import expand_hosts
 from gpukit._readers.sections import keep
-from gpukit._readers.tables.table import Table, as_text, as_time
+from gpukit._readers.tables.table import Repeats, Table, as_text, as_time
 
 _TIMES = ("submitted_at", "eligible_at", "started_at", "ended_at")
 _STAND_INS = ("submit_wait_s", "run_s")
-_IDENTITY = ("cluster", "job_id", "started_at")
 TABLE = Table(
     "jobs-table",
     texts=(
@@ -41,7 +40,7 @@ _STATES = {
 
 
 def read(log: Log) -> Iterator[Rows]:
-    attempts = []
+    repeats = Repeats("cluster", "job_id", "started_at")
     for rows in TABLE.read(log):
         _warn_of_missing_times(log, set(rows.columns))
         rows = _with_states(log, _with_gpus(log, _with_ids(log, _with_times(log, rows))))
@@ -50,14 +49,9 @@ def read(log: Log) -> Iterator[Rows]:
         ran = rows.drop_nulls("started_at")
         endless = ran["ended_at"].is_null() & ~ran["state"].is_in(["running", "unknown"])
         log.tally("finished jobs with no end time, whose GPU-hours are unknown", int(endless.sum()))
-        attempts.append(ran.select(name for name in _IDENTITY if name in ran.columns).hash_rows())
+        repeats.add(ran)
         yield Rows("job_records", rows.drop(_STAND_INS, strict=False))
-    if attempts:
-        every = pl.concat(attempts)
-        log.tally(
-            "rows with the job_id and start of another, of which only one counts",
-            len(every) - every.n_unique(),
-        )
+    log.tally("rows with the job_id and start of another, of which only one counts", repeats.count())
 
 
 def _warn_of_missing_times(log: Log, present: set[str]) -> None:

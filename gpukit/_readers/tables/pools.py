@@ -4,15 +4,19 @@ from collections.abc import Iterator
 
 from gpukit._readers.format import Format, Rows
 from gpukit._readers.log import Log
-from gpukit._readers.tables.table import Table, timed
+from gpukit._readers.tables.table import Repeats, Table, timed
 
 _COUNTS = ("allocated_gpus", "capacity_gpus", "pending_gpus", "pending_jobs")
 TABLE = Table("pools-table", ("cluster", "pool", "queue"), _COUNTS, ("ts",), needs=(("ts",), _COUNTS))
 
 
 def read(log: Log) -> Iterator[Rows]:
-    for rows in TABLE.read(log):
-        yield Rows("pool_samples", timed(log, rows, *TABLE.texts))
+    repeats = Repeats("ts", *TABLE.texts)
+    for batch in TABLE.read(log):
+        rows = timed(log, batch, *TABLE.texts)
+        repeats.add(rows)
+        yield Rows("pool_samples", rows)
+    log.tally("rows with the time and pool of another, which are added to it (map pool)", repeats.count())
 
 
 FORMAT = Format(

@@ -185,6 +185,21 @@ def as_time(log: Log, cells: pl.Series) -> pl.Series:
     return cells if timelike else as_text(cells)
 
 
+class Repeats:
+    """Counts the rows that equal an earlier one in those of `names` that the table has."""
+
+    def __init__(self, *names: str) -> None:
+        self._names = names
+        self._hashes = [pl.Series(dtype=pl.UInt64)]
+
+    def add(self, rows: pl.DataFrame) -> None:
+        self._hashes.append(rows.select(name for name in self._names if name in rows.columns).hash_rows())
+
+    def count(self) -> int:
+        hashes = pl.concat(self._hashes)
+        return len(hashes) - hashes.n_unique()
+
+
 def timed(log: Log, rows: pl.DataFrame, *series: str) -> pl.DataFrame:
     """The rows with `ts` read, if they have one. The columns `series` tell one series from another."""
     if "ts" not in rows.columns:

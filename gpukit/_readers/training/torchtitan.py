@@ -27,15 +27,19 @@ def detect(log: Log) -> bool:
 
 def read(log: Log) -> Iterator[Rows]:
     for lines in log.chunks():
-        steps = []
+        steps: list[dict[str, Any]] = []
+        firsts = []
         for line, text in lines.filter(TEXT.str.contains(r"(?i)step:\s|device mesh with")).iter_rows():
             if step := _STEP.search(text):
-                steps += _step(log, line, text, int(step[1]))
+                found = _step(log, line, text, int(step[1]))
+                steps += found
+                if found and log.state.pop("starting", False):
+                    firsts.append(line)
             elif gpus := _mesh_size(text):
-                log.state["gpus"] = gpus
+                log.state.update(gpus=gpus, starting=True)
         if steps:
             log.note("the first step of a run includes its warm-up")
-            yield as_run(log, _with_step_times(log, steps_frame(log, steps)))
+            yield as_run(log, _with_step_times(log, steps_frame(log, steps), firsts))
 
 
 def _mesh_size(text: str) -> int | None:
@@ -69,12 +73,16 @@ def _step(log: Log, line: int, text: str, step: int) -> list[dict[str, Any]]:
     ]
 
 
-def _with_step_times(log: Log, steps: pl.DataFrame) -> pl.DataFrame:
-    """The log gives no step time, so it is the time between two lines over the steps between them."""
+def _with_step_times(log: Log, steps: pl.DataFrame, firsts: list[int]) -> pl.DataFrame:
+    """The log gives no step time, so it is the time between two lines over the steps between them.
+
+    The lines `firsts` follow a start, and so any time that the job was down.
+    """
     micros = steps["ts"].cast(pl.Int64)
     seconds = (micros - before(log, "micros", micros)) / 1e6
     count = steps["step"] - before(log, "step", steps["step"])
-    return steps.with_columns(step_s=pl.when((count > 0) & (seconds > 0)).then(seconds / count))
+    unbroken = (count > 0) & (seconds > 0) & ~steps["line"].is_in(firsts)
+    return steps.with_columns(step_s=pl.when(unbroken).then(seconds / count))
 
 
 FORMAT = Format(
