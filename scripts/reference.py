@@ -12,7 +12,7 @@ import typer.main
 import gpukit
 from gpukit._cli.commands import app
 from gpukit._planning import Plan
-from gpukit._readers.registry import FORMATS
+from gpukit._readers.registry import formats_by_kind
 from gpukit._site import Thresholds
 from gpukit._store.comments import COMMON_COLUMNS
 from gpukit._store.schema import public_relations
@@ -69,9 +69,9 @@ def commands() -> Iterator[str]:
 
 
 def formats() -> Iterator[str]:
-    for kind in dict.fromkeys(format.kind for format in FORMATS.values()):
+    for kind, listed in formats_by_kind().items():
         yield f"## {kind}\n\n```sh"
-        entries = (f"# {f.name}: {f.summary}\n{f.record}" for f in FORMATS.values() if f.kind == kind)
+        entries = (f"# {f.name}: {f.summary}\n{f.record}" for f in listed)
         yield "\n\n".join(entries) + "\n```\n"
 
 

@@ -220,11 +220,11 @@ def remove(
 @app.command()
 def formats() -> None:
     """List the formats, each with the best command to record it."""
-    from gpukit._readers.registry import FORMATS
+    from gpukit._readers.registry import formats_by_kind
 
-    for kind in dict.fromkeys(format.kind for format in FORMATS.values()):
+    for kind, listed in formats_by_kind().items():
         say(kind)
-        for format in (format for format in FORMATS.values() if format.kind == kind):
+        for format in listed:
             say(f"  {format.name}: {format.summary}\n      {format.record}")
 
 

@@ -9,6 +9,8 @@ import polars as pl
 
 from gpukit._readers.log import Log
 
+Kind = Literal["Jobs", "Capacity", "GPU", "Hosts", "Training", "Tables"]  # in the order that they are needed
+
 
 class Rows(NamedTuple):
     """Rows for one table of `tables.sql`, named without its underscore.
@@ -24,7 +26,7 @@ class Rows(NamedTuple):
 @dataclass(frozen=True)
 class Format:
     name: str
-    kind: Literal["GPU", "Jobs", "Capacity", "Hosts", "Training", "Tables"]
+    kind: Kind
     summary: str
     record: str  # the best command to record it
     detect: Callable[[Log], bool]  # looks at `log.head` and `log.options` only

@@ -75,3 +75,7 @@ def test_a_quote_in_a_filter_is_just_a_name(sample_fleet):
 def test_a_mistyped_pool_is_an_error_rather_than_an_empty_answer(sample_fleet):
     with pytest.raises(GpukitError, match="Did you mean 'train'"):
         sample_fleet.where(pool="trian")
+
+
+def test_the_formats_start_with_the_job_history(cli):
+    assert cli("formats").stdout.split()[:2] == ["Jobs", "sacct:"]

@@ -73,7 +73,7 @@ FORMAT = Format(
     "megatron",
     "Training",
     "Step lines of Megatron-LM and Megatron-DeepSpeed",
-    "torchrun pretrain_gpt.py ... --log-throughput > train.log 2>&1",
+    "torchrun pretrain_gpt.py ... --log-throughput > RUN_NAME.log 2>&1",
     detect,
     read,
     resumable=True,

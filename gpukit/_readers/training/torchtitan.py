@@ -89,7 +89,7 @@ FORMAT = Format(
     "torchtitan",
     "Training",
     "Step lines of torchtitan",
-    "./run_train.sh > train.log 2>&1",
+    "./run_train.sh > RUN_NAME.log 2>&1",
     detect,
     read,
     resumable=True,
