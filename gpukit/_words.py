@@ -88,6 +88,11 @@ def day(value: date | None, zone: str | None = None) -> str:
     return f"{value.day} {_MONTHS[value.month - 1]} {value.year}"
 
 
+def days(first: date, last: date) -> str:
+    """From one date to another, both included: 1 Feb to 31 Mar 2023, or for one day, 9 Dec 2025."""
+    return day(last) if first == last else f"{day(first).removesuffix(f' {last.year}')} to {day(last)}"
+
+
 def moment(value: datetime | None, zone: str | None = None) -> str:
     """A date and a time, in `zone`: 1 Feb 2023 14:05."""
     if value is None:
@@ -106,10 +111,7 @@ def period(since: datetime | None, until: datetime | None, zone: str | None = No
     whole_days = all((end.hour, end.minute) == (0, 0) for end in (since, until))
     if until - since < timedelta(days=2) and not whole_days:
         return f"{moment(since)} to {f'{until:%H:%M}' if until.date() == since.date() else moment(until)}"
-    if since.date() == last.date():
-        return day(since)
-    first = day(since).removesuffix(f" {last.year}")
-    return f"{first} to {day(last)}"
+    return days(since.date(), last.date())
 
 
 def listing(names: Iterable[object], limit: int = 5, conjunction: str = "and") -> str:

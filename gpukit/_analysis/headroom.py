@@ -66,7 +66,10 @@ class Headroom:
             return "Whether supply covers demand depends on availability, which is not recorded."
         if self.short_lately:
             return "Supply covers demand over the whole period, but not of late."
-        return "Supply covers demand. If jobs queue all the same, look at scheduling and data loading."
+        return (
+            "Supply covers demand. If jobs queue all the same, look at walls between pools, scheduling and "
+            "data loading."
+        )
 
 
 def gpu_days(

@@ -55,13 +55,13 @@ def _rules(scope: Scope) -> list[tuple[str, str, Check]]:
             _by_pool(_alarm),
         ),
         ("Growing waits", "Waits that grow from minutes to hours are a sign of shortage", _growing_waits),
-        ("Slower jobs", "So is the same job running slower than a month ago", _slower_jobs),
-        ("Inference timeouts", "So are timeouts that come with no change of code", _timeouts),
-        ("Mean wait", "The first of three numbers to look at", _mean_wait),
-        ("Storage reads", "The second: the share of read bandwidth in use", _storage),
+        ("Slower jobs", "A job that runs slower than a month ago is a sign of shortage", _slower_jobs),
+        ("Inference timeouts", "Timeouts with no change of code are a sign of shortage", _timeouts),
+        ("Mean wait", "The mean wait stays within the target", _mean_wait),
+        ("Storage reads", "Reads leave bandwidth to spare", _storage),
         (
             "Communication",
-            f"The third: over {words.share(limits.communication_share)} of step time is a problem",
+            f"Over {words.share(limits.communication_share)} of step time is a problem",
             _communication,
         ),
     ]

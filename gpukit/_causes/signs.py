@@ -76,7 +76,7 @@ def _throttling(work: Work) -> Iterator[Sign]:
             work.pool,
             f"{words.count(len(names), 'GPU')} slowed down for heat or a hardware fault{length}: "
             f"{words.listing(names, 3)}.",
-            "Check their airflow, fans and power supplies.",
+            "Check the airflow, fans and power supplies.",
             hours,
             names,
         )

@@ -58,9 +58,15 @@ def waterfall(steps: pl.DataFrame, title: alt.Title) -> theme.Chart:
 
 def _step_labels(steps: pl.DataFrame) -> list[str]:
     labels, above = [], None
-    for step, hours, kept in steps.select("step", "gpu_hours", "kept_share").iter_rows():
-        share = f" ({words.share(kept)} of {above})" if kept is not None else ""
-        labels.append(words.number(hours) + share)
+    for step, hours, kept, unknown in steps["step", "gpu_hours", "kept_share", "unknown_gpu_hours"].rows():
+        if hours is None:
+            labels.append(f"unknown, at most {words.number(unknown)}" if unknown else words.UNKNOWN)
+        elif unknown:
+            labels.append(f"at least {words.number(hours)}")
+        else:
+            labels.append(
+                words.number(hours) + ("" if kept is None else f" ({words.share(kept)} of {above})")
+            )
         above = above if hours is None else step
     return labels
 

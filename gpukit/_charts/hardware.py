@@ -24,13 +24,6 @@ def titled(chart: theme.Chart, height: int, finding: str, subtitle: str) -> them
     return chart.properties(width=theme.WIDTH - 100, height=height, title=theme.title(finding, subtitle))
 
 
-def upright(value: float, label: str) -> alt.LayerChart:
-    """A dashed, labelled line up a chart."""
-    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(x=alt.datum(value))
-    text = base.mark_text(baseline="bottom", dy=-3).encode(y=alt.value(0), text="label:N")
-    return alt.LayerChart(layer=[base.mark_rule(strokeDash=[5, 4]), text])
-
-
 def _band(edges: tuple[float, float], channel: str) -> alt.Chart:
     ends = {channel: alt.datum(edges[0]), f"{channel}2": alt.datum(edges[1])}
     return alt.Chart(pl.DataFrame({"band": [0]})).mark_rect(color=theme.GREEN, opacity=0.14).encode(**ends)
@@ -50,7 +43,9 @@ def utilization(frame: pl.DataFrame, good: tuple[float, float], fault: float, fi
     base, height = rows(frame, "measure")
     base = base.encode(tooltip=["measure:N", alt.Tooltip("value_pct:Q", title="%", format=".1f")])
     x = alt.X("value_pct:Q", title="Share of the peak (%)", scale=alt.Scale(domain=[0, 100]))
-    chart = _band(good, "x") + labelled_bars(base, x, "value_pct", ".1f") + upright(fault, "Fault below")
+    chart = (
+        _band(good, "x") + labelled_bars(base, x, "value_pct", ".1f") + theme.upright(fault, "Fault below")
+    )
     return titled(chart, height, finding, f"Shaded: {good[0]:g}-{good[1]:g}%, a good MFU for a large run")
 
 
@@ -108,7 +103,7 @@ def stacked(
 
 def memory(frame: pl.DataFrame, available_gib: float, finding: str) -> theme.Chart:
     bars, _ = stacked(frame, "gpu", "size_gib", "Memory on each GPU (GiB)")
-    return titled(bars + upright(available_gib, f"The card: {available_gib:.0f} GiB"), 44, finding, "")
+    return titled(bars + theme.upright(available_gib, f"The card: {available_gib:.0f} GiB"), 44, finding, "")
 
 
 def speedups(frame: pl.DataFrame, finding: str, subtitle: str) -> theme.Chart:
@@ -126,7 +121,7 @@ def speedups(frame: pl.DataFrame, finding: str, subtitle: str) -> theme.Chart:
     )
     points = base.mark_circle(size=110, opacity=1).encode(x, color)
     labels = base.mark_text(dy=-11).encode(x, text=alt.Text("speedup:Q", format=".1f"))
-    return titled(points + ranges + labels + upright(1, "No gain"), height + 30, finding, subtitle)
+    return titled(points + ranges + labels + theme.upright(1, "No gain"), height + 30, finding, subtitle)
 
 
 def scaling(frame: pl.DataFrame, finding: str) -> theme.Chart:
@@ -174,4 +169,6 @@ def racks(frame: pl.DataFrame, rack_kw: float, finding: str) -> theme.Chart:
         )
     )
     subtitle = "Only whole nodes count, so the gain moves with the budget"
-    return (steps + upright(rack_kw, f"{rack_kw:g} kW")).properties(title=theme.title(finding, subtitle))
+    return (steps + theme.upright(rack_kw, f"{rack_kw:g} kW")).properties(
+        title=theme.title(finding, subtitle)
+    )

@@ -69,7 +69,7 @@ def options(frame: pl.DataFrame, currency: str, finding: str, subtitle: str) -> 
         ]
     )
     bars = base.mark_bar(size=20).encode(
-        alt.X("per_year:Q", title=axis, axis=alt.Axis(format="~s")),
+        alt.X("per_year:Q", title=axis, axis=alt.Axis(labelExpr="format(datum.value, '~s')")),
         theme.colors("rank", {"Cheapest": theme.BLUE, "Dearer": theme.GREY}, legend=None),
     )
     ranges = base.mark_rule().encode(alt.X("low_per_year:Q", title=axis), alt.X2("high_per_year:Q"))

@@ -17,7 +17,8 @@ _REGIMES = {
     "saturated": theme.BLUE,
 }
 _MEMORY_TITLES = {"pct": "Memory in use (% of the card)", "gib": "Memory in use (GiB)", "none": None}
-_HEIGHT = 400
+_HEIGHT = 400  # of the cells
+_GUTTER = 34  # above and below them, for two lines of a label
 _CROWDED_SHARE = 0.04  # time spread more evenly than this gets small bubbles, which do not overlap
 
 
@@ -25,22 +26,17 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     """A bubble per cell over its regime. With no memory, a bar per cell."""
     flat, largest = plane.memory == "none", plane.cells.select(pl.max("share")).item()
     across = alt.Scale(domain=[0, 100], nice=False)
-    up = alt.Scale(domain=[0, plane.top], nice=False)
+    gutter = plane.top * _GUTTER / _HEIGHT
+    up = alt.Scale(domain=[-gutter, plane.top + gutter], nice=False)
     color = theme.colors("regime", _REGIMES, legend=None)
     busy_title, memory_title = "Busy: GPU utilization (%)", _MEMORY_TITLES[plane.memory]
 
-    areas = theme.chart(_labelled(plane))
+    areas = theme.chart(_labelled(plane, gutter))
     areas = areas.encode(
         alt.X("util_from:Q", scale=across, title=busy_title, axis=alt.Axis(grid=False, tickCount=10))
     )
     shade = areas.mark_rect(opacity=0.13).encode(color, x2="util_to")
-    label = areas.mark_text(
-        align="right",
-        dx=-4,
-        fontWeight=600,
-        lineHeight=_HEIGHT * plane.cell_height / plane.top if not flat else 14,
-    )
-    label = label.encode(x="util_to:Q", text="name:N")
+    label = areas.mark_text(baseline="top", fontWeight=600, lineHeight=12).encode(x="middle:Q", text="name:N")
     tips = [
         alt.Tooltip("regime:N", title="Regime"),
         alt.Tooltip("util_pct:Q", title="Busy, mid-cell (%)"),
@@ -59,9 +55,10 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
             scale=room,
         )
         marks = cells.mark_bar(size=theme.WIDTH / 22).encode(share).add_params(theme.brush("x"))
-        return alt.layer(shade, marks, label.encode(y=alt.value(10))).properties(title=title)
+        return alt.layer(shade, marks, label.encode(y=alt.value(4))).properties(title=title)
 
-    top = alt.Y("memory_to:Q", scale=up, title=memory_title, axis=alt.Axis(grid=False))
+    ticks = alt.Axis(grid=False, labelExpr=f"inrange(datum.value, [0, {plane.top}]) ? datum.label : ''")
+    top = alt.Y("memory_to:Q", scale=up, title=memory_title, axis=ticks)
     size = alt.Size(
         "share:Q",
         title="Share of time",
@@ -72,20 +69,26 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
         cells.mark_circle(opacity=0.75).encode(alt.Y("memory:Q", scale=up), size).add_params(theme.brush())
     )
     return alt.layer(shade.encode(top, y2="memory_from"), marks, label.encode(y="label_at:Q")).properties(
-        title=title, height=_HEIGHT
+        title=title, height=_HEIGHT + 2 * _GUTTER
     )
 
 
-def _labelled(plane: Plane) -> pl.DataFrame:
-    """Each regime's name and share, on the line between its top two rows of bubbles."""
+def _labelled(plane: Plane, gutter: float) -> pl.DataFrame:
+    """Every regime touches the top or the bottom, and its shade runs on there to hold its name and share."""
     names = [
         [name, words.share(share)] if width < len(name) + 5 else [f"{name} {words.share(share)}"]
         for name, share, width in plane.regimes.select(
             "regime", "share", pl.col("util_to") - pl.col("util_from")
         ).rows()
     ]
-    drop = (pl.col("memory_to") - pl.col("memory_from")).clip(upper_bound=2 * plane.cell_height) / 2
-    return plane.regimes.with_columns(name=pl.Series(names), label_at=pl.col("memory_to") - drop)
+    at_top = pl.col("memory_to") == plane.top
+    return plane.regimes.with_columns(
+        pl.col("memory_from").replace(0, -gutter),
+        pl.col("memory_to").replace(plane.top, plane.top + gutter),
+        name=pl.Series(names),
+        middle=(pl.col("util_from") + pl.col("util_to")) / 2,
+        label_at=pl.when(at_top).then(plane.top + 0.9 * gutter).otherwise(-0.25 * gutter),
+    )
 
 
 def heatmap(drawn: Heatmap, measure: str, label: str, zone: str, title: alt.Title) -> theme.Chart:

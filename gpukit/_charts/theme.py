@@ -137,6 +137,16 @@ def threshold(value: float, label: str, color: str = INK) -> alt.LayerChart:
     )
 
 
+def upright(value: float, label: str, y: float | None = None) -> alt.LayerChart:
+    """A dashed line up a chart, labelled above it, or else beside it `y` pixels down."""
+    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(x=alt.datum(value))
+    text = base.mark_text(
+        baseline="bottom", align="center" if y is None else "left", dx=0 if y is None else 4
+    )
+    placed = text.encode(y=alt.value(-3 if y is None else y), text="label:N")
+    return alt.LayerChart(layer=[base.mark_rule(strokeDash=[5, 4]), placed])
+
+
 def with_gaps(frame: pl.DataFrame, time: str, step: timedelta, by: Sequence[str] = ()) -> pl.DataFrame:
     """`frame` with an empty row wherever a series skips a `step`, so that lines and areas break there."""
     ordered = frame.sort(*by, time)

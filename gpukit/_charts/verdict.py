@@ -3,16 +3,20 @@
 import altair as alt
 import polars as pl
 
+from gpukit import _words as words
 from gpukit._charts import theme
 
 _ON_TIME = "Jobs on time (%)"
 _SHARE_TIP = alt.Tooltip("on_time_share:Q", title="On time", format=".1%")
 
 
-def _ranked(base: alt.Chart, color: alt.Color | None, label: str, number_format: str) -> alt.LayerChart:
-    """Bars in the frame's order, each with its value at the end."""
+def _ranked(
+    base: alt.Chart,
+    color: alt.Color | None,
+) -> alt.LayerChart:
+    """Bars in the frame's order, each with its `label` at the end."""
     bars = base.mark_bar(height=18)
-    values = base.mark_text(align="left", dx=5).encode(text=alt.Text(label, format=number_format))
+    values = base.mark_text(align="left", dx=5).encode(text="label:N")
     return alt.LayerChart(layer=[bars.encode(color) if color else bars, values]).properties(
         width=theme.WIDTH - 120, height=alt.Step(28)
     )
@@ -20,7 +24,8 @@ def _ranked(base: alt.Chart, color: alt.Color | None, label: str, number_format:
 
 def stakes(findings: pl.DataFrame, name_pools: bool, title: alt.Title) -> theme.Chart:
     name = pl.format("{} ({})", "cause", "pool") if name_pools else pl.col("cause")
-    base = theme.chart(findings.select("gpu_hours", "summary", name=name)).encode(
+    labels = pl.Series(map(words.number, findings["gpu_hours"]))
+    base = theme.chart(findings.select("gpu_hours", "summary", name=name, label=labels)).encode(
         alt.X("gpu_hours:Q", title="GPU-hours at stake"),
         alt.Y("name:N", title=None, sort=None),
         tooltip=[
@@ -28,13 +33,14 @@ def stakes(findings: pl.DataFrame, name_pools: bool, title: alt.Title) -> theme.
             alt.Tooltip("gpu_hours:Q", title="GPU-hours", format=",.0f"),
         ],
     )
-    return _ranked(base, None, "gpu_hours:Q", ",.0f").properties(title=title)
+    return _ranked(base, None).properties(title=title)
 
 
 def waiting(split: pl.DataFrame, shortage: str, unexplained: str, title: alt.Title) -> theme.Chart:
     """The two named causes stand apart from those that have a cheaper fix."""
     palette = dict.fromkeys(split["cause"], theme.BLUE) | {shortage: theme.ORANGE, unexplained: theme.GREY}
-    base = theme.chart(split).encode(
+    labels = pl.Series(map(words.share, split["waiting_share"]))
+    base = theme.chart(split.with_columns(label=labels)).encode(
         alt.X("waiting_share:Q", title="Share of the hours that jobs waited (%)", axis=alt.Axis(format="%")),
         alt.Y("cause:N", title=None, sort=None),
         tooltip=[
@@ -44,7 +50,7 @@ def waiting(split: pl.DataFrame, shortage: str, unexplained: str, title: alt.Tit
         ],
     )
     color = theme.colors("cause", palette, legend=None)
-    return _ranked(base, color, "waiting_share:Q", ".0%").properties(title=title)
+    return _ranked(base, color).properties(title=title)
 
 
 def weekly_fit(weeks: pl.DataFrame, zone: str, title: alt.Title) -> theme.Chart:
@@ -59,7 +65,7 @@ def weekly_fit(weeks: pl.DataFrame, zone: str, title: alt.Title) -> theme.Chart:
             theme.time_x("week", zone),
             _share_y(),
             theme.colors("policy", palette),
-            opacity=alt.when(alt.datum.leading).then(alt.value(1)).otherwise(alt.value(0.35)),
+            opacity=alt.when(alt.datum.leading).then(alt.value(1)).otherwise(alt.value(0.5)),
             tooltip=[
                 alt.Tooltip("policy:N", title="Policy"),
                 theme.time_tip("week", "Week of", clock=False),
@@ -86,7 +92,7 @@ def remedies(ranked: pl.DataFrame, recorded: float, target: float, title: alt.Ti
     values = base.mark_text(align="left", dx=8).encode(
         x=alt.value(width), text=alt.Text("on_time_share:Q", format=".1%")
     )
-    return alt.LayerChart(layer=[bars, values, *_upright(target, "Target")]).properties(
+    return alt.LayerChart(layer=[bars, values, theme.upright(target, "Target")]).properties(
         width=width, height=alt.Step(28), title=title
     )
 
@@ -129,7 +135,7 @@ def sizing(
         band = theme.chart(pl.DataFrame({"gpus": [needed[0]], "to": [needed[1]]}))
         layers.insert(0, band.mark_rect(color=theme.GREEN, opacity=0.12).encode(x="gpus:Q", x2="to"))
     for row, (label, gpus) in enumerate(marks.items()):
-        layers += _upright(gpus, label, y=theme.HEIGHT - 6 - 15 * row)
+        layers.append(theme.upright(gpus, label, y=theme.HEIGHT - 6 - 15 * row))
     return alt.LayerChart(layer=layers).properties(title=title)
 
 
@@ -142,14 +148,3 @@ def _target(share: float) -> alt.LayerChart:
     base = alt.Chart(pl.DataFrame({"label": [f"Target {share:.0%}"]})).encode(y=alt.datum(share))
     text = base.mark_text(align="left", baseline="top", dx=3, dy=3).encode(x=alt.value(0), text="label:N")
     return alt.LayerChart(layer=[base.mark_rule(strokeDash=[5, 4]), text])
-
-
-def _upright(value: float, label: str, y: float | None = None) -> list[alt.Chart]:
-    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(x=alt.datum(value))
-    text = base.mark_text(
-        baseline="bottom", align="center" if y is None else "left", dx=0 if y is None else 4
-    )
-    return [
-        base.mark_rule(strokeDash=[5, 4]),
-        text.encode(y=alt.value(-3 if y is None else y), text="label:N"),
-    ]

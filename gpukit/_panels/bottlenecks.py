@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import polars as pl
 
@@ -15,8 +14,9 @@ from gpukit._causes import Finding, examine
 from gpukit._causes.order import four_checks
 from gpukit._charts import bottlenecks as charts
 from gpukit._charts import theme
-from gpukit._panels import Choice, Figure, Open, Stat, Table, panel
+from gpukit._panels import Choice, Figure, Stat, Table, panel
 from gpukit._panels.framework.figure import Tone
+from gpukit._panels.timeline import open_job
 from gpukit._scope import Scope
 
 _NEEDS = {
@@ -41,11 +41,11 @@ def waterfall(scope: Scope) -> Figure:
     unknown = [step for step in analysis.STEPS if fall.hours(step) is None]
     sentence = []
     if drop := fall.largest_drop:
-        to = (
-            "other users, or to no one"
-            if drop[0] == "allocated" and scope.selection.user
-            else _LOSSES[drop[0]]
-        )
+        to = _LOSSES[drop[0]]
+        if drop[0] == "allocated" and scope.selection.user:
+            to = "other users, or to no one"
+        elif drop[0] == "allocated" and "available" in unknown:
+            to += ", whether they were free or down"
         sentence.append(f"The largest loss, {words.count(drop[1], 'GPU-hour')}, is to {to}.")
     if unknown:
         sentence.append(
@@ -55,12 +55,13 @@ def waterfall(scope: Scope) -> Figure:
         "Available: not down. Allocated: held by a job. Busy: a kernel ran. Effective: the SMs were at work."
     )
     columns = ["pool", *(f"{step}_gpu_hours" for step in analysis.STEPS), "coverage_share"]
+    known = fall.pools.select(name for name in columns if fall.pools[name].count())
     return Figure(
         " ".join(sentence),
         chart=charts.waterfall(fall.steps, theme.title(_waterfall_title(fall), subtitle)),
         data=fall.pools,
         sql=fall.sql,
-        tables=[Table(fall.pools.select(columns), limit=8)] if len(fall.pools) > 1 else [],
+        tables=[Table(known, limit=8)] if len(fall.pools) > 1 else [],
         notes=_waterfall_notes(fall),
         commands=[command for step, command in _NEEDS.items() if step in unknown],
     )
@@ -83,6 +84,11 @@ def _waterfall_notes(fall: analysis.Waterfall) -> list[str]:
         .head(4)
         .iter_rows()
     ]
+    if any(fall.pools["installed_gpu_hours"].is_not_null() & fall.pools["available_gpu_hours"].is_null()):
+        notes.append(
+            "Where no outages are recorded, available hours are unknown. The allocated share then takes them "
+            "at their most, which is all the installed hours."
+        )
     if "tensor activity" in fall.pools["effective_basis"]:
         notes.append("Where SM activity was not recorded, effective means tensor activity, which is lower.")
     if fall.left_out:
@@ -195,18 +201,16 @@ def _frame(findings: Sequence[Finding]) -> pl.DataFrame:
 
 def _jobs_behind(findings: Iterable[Finding]) -> list[Table]:
     rows = [
-        (_named(found.cause), job, saved, attempt, found.cluster)
+        (job, _named(found.cause), saved, attempt, found.cluster)
         for found in findings
         for worst in found.jobs[:2]
         for (job, attempt), saved in found.savings.items()
         if job == worst
     ]
-    jobs = pl.DataFrame(rows, ["cause", "job_id", "lost_share", "attempt", "cluster"], orient="row")
-    return [Table(jobs, "The jobs that lost most", hide=["attempt", "cluster"], opens=_job)] if rows else []
-
-
-def _job(row: dict[str, Any]) -> Open:
-    return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])
+    jobs = pl.DataFrame(rows, ["job_id", "cause", "lost_share", "attempt", "cluster"], orient="row")
+    return (
+        [Table(jobs, "The jobs that lost most", hide=["attempt", "cluster"], opens=open_job)] if rows else []
+    )
 
 
 @panel("signs", compare=False, computed="the samples and jobs that pass each sign's threshold")
@@ -265,7 +269,7 @@ def job_waste(scope: Scope, show: str = "waste") -> Figure:
         data=chosen,
         title="Jobs by GPU-hours lost",
         tables=[
-            Table(chosen.select(*columns, "attempt", "cluster"), hide=["attempt", "cluster"], opens=_job)
+            Table(chosen.select(*columns, "attempt", "cluster"), hide=["attempt", "cluster"], opens=open_job)
         ],
         notes=[
             f"Idle: a GPU at 0% for {words.duration(limits.idle_hours * 3600)}. Low: under "

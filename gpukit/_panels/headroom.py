@@ -95,8 +95,8 @@ def _notes(scope: Scope, room: analysis.Headroom, source: str) -> list[str]:
     notes = [
         (
             source == "assumed",
-            f"No outages are recorded, so availability is taken as {low} to {high}, and no less than jobs "
-            "held.",
+            "No outages are recorded. The allocated share counts every installed GPU, but a plan must allow "
+            f"for outages, so here availability is taken as {low} to {high}, and no less than jobs held.",
         ),
         (
             source == "as set" and room.served_gpu_days > room.supply_gpu_days,
@@ -189,6 +189,6 @@ def load_duration(scope: Scope, gpus: float | None = None) -> Figure:
         notes=[
             _WANTED,
             *_left_out(scope),
-            "Jobs can wait a little, so a replay usually needs fewer GPUs than the 95% level.",
+            "This is about time, and the target is about jobs, so the size to buy comes from the replay.",
         ],
     )

@@ -29,7 +29,7 @@ def coverage(scope: Scope) -> Figure:
     totals, dated = inventory.log_totals(spells), spells.drop_nulls("first_day")
     missing = [log for log in inventory.LOGS if log.answers and log.name not in totals["log"]]
     first, last = dated.select(pl.min("first_day"), pl.max("last_day")).row(0)
-    finding = f"The logs cover {words.day(first)} to {words.day(last)}" if first else "The logs have no clock"
+    finding = f"The logs cover {words.days(first, last)}" if first else "The logs have no clock"
     lacking = pl.DataFrame(
         [(log.name, log.answers, log.recipe) for log in missing],
         ["log", "needed_for", "command"],

@@ -11,7 +11,8 @@ from gpukit._analysis import regimes
 from gpukit._analysis.sampled import clockless_note
 from gpukit._charts import regimes as charts
 from gpukit._charts import theme
-from gpukit._panels import Choice, Figure, Open, Picked, Table, panel
+from gpukit._panels import Choice, Figure, Picked, Table, panel
+from gpukit._panels.timeline import open_job
 from gpukit._scope import Scope
 
 _MEMORIES = {"pct": "share of the card", "gib": "GiB, total unknown", "none": "not recorded"}
@@ -90,12 +91,13 @@ def _brushed(scope: Scope, plane: regimes.Plane, picked: Picked) -> Figure:
     where = f"{busy[0]:.0f}-{busy[1]:.0f}% busy"
     if memory:
         low, high = (min(max(edge, 0), plane.top) for edge in memory)  # a brush may reach into the labels
-        where += f" and {low:.3g}-{high:.3g}{unit} memory"
+        places = 1 if plane.memory == "gib" else 0
+        where += f" and {low:.{places}f}-{high:.{places}f}{unit} memory"
     if found.hosts.data.is_empty():
         return Figure(f"No sample lies at {where}.")
     jobs, hide = found.jobs.data, ["cluster", "attempt", "samples" if plane.timed else "gpu_hours"]
     tables = [
-        Table(jobs, "Jobs", limit=8, hide=hide, opens=_job),
+        Table(jobs, "Jobs", limit=8, hide=hide, opens=open_job),
         Table(found.users.data, "Users", limit=5, hide=hide),
         Table(found.hosts.data, "Hosts", limit=5, hide=hide),
     ]
@@ -108,7 +110,8 @@ def _brushed(scope: Scope, plane: regimes.Plane, picked: Picked) -> Figure:
         tables=[table for table in tables if len(table.frame)],
         notes=[
             "Inside share is the part of a row's own sampled time that lies in the selection. Time on a "
-            "shared node that cannot be given to one job counts for its host alone."
+            "shared node that cannot be given to one job counts for its host alone.",
+            f"Each list stops at {regimes.LISTED} rows.",
         ],
     )
 
@@ -153,14 +156,10 @@ def _clicked(scope: Scope, drawn: grids.Heatmap, cell: int) -> Figure:
         f"{words.period(since, until, scope.timezone)}.",
         data=data,
         sql=sql,
-        tables=[Table(data, limit=8, hide=["cluster", "attempt"], opens=_job)] if len(data) else [],
+        tables=[Table(data, limit=8, hide=["cluster", "attempt"], opens=open_job)] if len(data) else [],
     )
 
 
 def _device(device: dict[str, Any]) -> str:
     gpu = "" if device["gpu"] is None else f" GPU {device['gpu']}"
     return f"{device['host']}{gpu} ({words.percent(device['mean_pct'])})"
-
-
-def _job(row: dict[str, Any]) -> Open:
-    return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])

@@ -13,6 +13,7 @@ from gpukit._analysis.window import no_history
 from gpukit._panels import Figure, Stat, Table, panel
 from gpukit._scope import Scope
 from gpukit._verdict.case import optional
+from gpukit._verdict.wording import capital
 
 
 @panel("key_figures", computed="the totals of the pools, with their shares weighed by GPU-hours")
@@ -41,9 +42,9 @@ def key_figures(scope: Scope) -> Figure:
     }
     period = f"{words.period(held.since, held.until, scope.timezone)}. " if held else ""
     return Figure(
-        f"{period[:1].upper()}{period[1:]}Allocated is held by a job; busy is running a kernel.",
+        f"{capital(period)}Allocated is held by a job; busy is running a kernel.",
         data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
-        stats=[*_held(held), busy_stat, *_waited(scope, waited)],
+        stats=[*_held(held), busy_stat, *_waited(scope, waited, held)],
         notes=[waited.censored] if waited else [],
     )
 
@@ -61,9 +62,12 @@ def _held(held: Allocation | None) -> list[Stat]:
     ]
 
 
-def _waited(scope: Scope, waited: Waits | None) -> list[Stat]:
+def _waited(scope: Scope, waited: Waits | None, held: Allocation | None) -> list[Stat]:
     if waited is None:
-        return [Stat("On time", words.UNKNOWN, "no waits recorded here")]
+        unknown = Stat("On time", words.UNKNOWN, "no waits recorded here")
+        if held is None or held.pending_gpus is None:
+            return [unknown]
+        return [unknown, Stat("Pending", words.number(held.pending_gpus), "GPUs asked for, on average")]
     target = scope.site.target
     return [
         Stat(
@@ -128,9 +132,9 @@ def rules(scope: Scope) -> Figure:
     return Figure(
         (f"Warnings: {words.listing(warned, 10)}. " if len(warned) else "")
         + "Rules of thumb are the field's quick checks. Where one disagrees with the measured answer, trust "
-        "that.",
-        title=f"{len(warned)} of the {checked} rules of thumb that could be checked "
-        f"{'warns' if len(warned) == 1 else 'warn'}"
+        "the answer.",
+        title=f"{words.count(checked, 'rule')} of thumb could be checked, with "
+        f"{words.count(len(warned), 'warning')}"
         if checked
         else "No rule of thumb can be checked yet",
         data=data,

@@ -10,7 +10,7 @@ from gpukit._analysis.usage import job_usage
 from gpukit._charts import bottlenecks as charts
 from gpukit._charts import theme
 from gpukit._errors import MissingDataError
-from gpukit._panels import Choice, Figure, Picked, Stat, Text, panel
+from gpukit._panels import Choice, Figure, Open, Picked, Stat, Text, panel
 from gpukit._scope import Scope
 
 _ALL = "All selected hosts"
@@ -81,6 +81,11 @@ def job(scope: Scope, job_id: str = "", attempt: int | None = None) -> Figure:
         notes=[note for kind, note in _ATTRIBUTIONS.items() if kind == row["attribution"]],
         commands=_commands(lines),
     )
+
+
+def open_job(row: dict[str, Any]) -> Open:
+    """For a table whose rows are jobs."""
+    return Open("job", job_id=row["job_id"], attempt=row["attempt"], cluster=row["cluster"])
 
 
 def _about(row: dict[str, Any], zone: str) -> str:

@@ -24,6 +24,10 @@ _GROUPS = {
 _MOST_GROUPS = 15
 
 
+def target_slider(scope: Scope) -> Slider:
+    return Slider("Target", 0.5, 1, scope.site.target.share, step=0.01, format=".0%")
+
+
 @panel(
     "waits",
     by=Choice("Step", {"to fit": None, **{unit: unit for unit in analysis.PERIODS}}),
@@ -31,7 +35,7 @@ _MOST_GROUPS = 15
     wait_minutes=lambda scope: Slider(
         "On time within (min)", 0, 480, round(scope.site.target.wait_minutes), step=5
     ),
-    target=lambda scope: Slider("Target", 0.5, 1, scope.site.target.share, step=0.01, format=".0%"),
+    target=target_slider,
 )
 def waits(
     scope: Scope,

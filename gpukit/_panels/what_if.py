@@ -1,12 +1,12 @@
 """Panels that replay the history: remedies, sizes, and the user's own what-ifs."""
 
 import math
-from dataclasses import replace
 
 from gpukit import _words as words
 from gpukit._charts import theme
 from gpukit._charts import verdict as charts
 from gpukit._panels import Choice, Figure, Slider, Stat, Toggle, panel, progress
+from gpukit._panels.waits import target_slider
 from gpukit._replay import Policy
 from gpukit._scope import Scope
 from gpukit._verdict import Scenario, WhatIf, decide, scenario, tables
@@ -15,15 +15,15 @@ from gpukit._verdict.sizing import Sizing
 from gpukit._verdict.wording import capital, remedy_names, span
 
 _EXPECTED = "The expected share is the recorded one, moved by what the change does to the replay."
+_LOW_END = (
+    "The purchase drawn is the low end of the range, under the policy that fits the record best. It reaches "
+    "the target only under another policy that also fits."
+)
 _TODAY = "As configured today"
 
 
 def _today(scope: Scope) -> Scenario:
-    return scenario(scope, WhatIf(), remedied=False, progress=progress)
-
-
-def _target(scope: Scope) -> Slider:
-    return Slider("Target", 0.5, 1, scope.site.target.share, step=0.01, format=".0%")
+    return scenario(scope, WhatIf(), progress=progress).as_configured
 
 
 @panel("remedies", computed="the causes, and the replay of the jobs under each one's remedy")
@@ -43,20 +43,22 @@ def remedies(scope: Scope) -> Figure:
     starving = (
         f"No credit is given to a remedy that starves the largest jobs: to {remedy_names(plan.starving)}."
     )
+    bought = ranked.filter(kind="Buy")["on_time_share"]
+    falls_short = verdict.enough == "no" and bool(verdict.gpus_needed) and (bought < forecast.target).all()
     return Figure(
         verdict.headline.action,
         chart=charts.remedies(ranked, forecast.recorded_share, forecast.target, title),
         data=ranked,
-        notes=[_EXPECTED, *([starving] if plan.starving else [])],
+        notes=[_EXPECTED, *[starving] * bool(plan.starving), *[_LOW_END] * falls_short],
     )
 
 
-@panel("sizing", computed="the replay of the jobs on pools of each size", target=_target)
+@panel("sizing", computed="the replay of the jobs on pools of each size", target=target_slider)
 def sizing(scope: Scope, target: float | None = None) -> Figure:
     """The on-time share against the size of the pool, and the size that reaches a target."""
     remedied = scenario(scope, WhatIf(), progress=progress)
     target = remedied.checked_target(target)
-    sized, today = remedied.sizing(target), replace(remedied.curve, suspects=())
+    sized, today = remedied.sizing(target), remedied.as_configured.curve
     prefix = "Reconfigured" if sized.assumes else "As configured"
     curves = {f"{prefix}, if it runs {POLICY_NAMES[curve.policy]}": curve for curve in sized.curves}
     if len(curves) == 1:
@@ -126,7 +128,7 @@ def _merge_pools(scope: Scope) -> Toggle | None:
     nodes=_nodes,
     growth=Slider("Growth in jobs", -0.5, 1, 0, step=0.05, format="+.0%"),
     speedup=Slider("Speed-up (x)", 0.5, 4, 1, step=0.1, format=".1f"),
-    target=_target,
+    target=target_slider,
     policy=Choice(
         "Policy", {"As today": None} | {capital(name): policy for policy, name in POLICY_NAMES.items()}
     ),
@@ -145,7 +147,7 @@ def what_if(
 ) -> Figure:
     """The history replayed with other nodes, more jobs, faster GPUs or another configuration."""
     changes = WhatIf(growth=growth, speedup=speedup, lift_limits=lift_limits, merge_pools=merge_pools)
-    what = scenario(scope, changes, remedied=False, policy=policy, progress=progress)
+    what = scenario(scope, changes, policy=policy, progress=progress).as_configured
     target, gpus = what.checked_target(target), what.size_with(nodes)
     share, sized, recorded = what.on_time_share(gpus), what.sizing(target), what.curve.forecast.recorded_share
     changed = {"What if": what.curve} if changes != WhatIf() or policy else {}

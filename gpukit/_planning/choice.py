@@ -13,9 +13,10 @@ from gpukit._hardware.cost import WaitingCost
 from gpukit._planning.options import Option, Shortage
 from gpukit._planning.pool import Pool, planned_pool
 from gpukit._planning.prices import Card, MissingPriceError, PriceList, UnknownCardError
-from gpukit._planning.upgrade import remedies_assumed, replay_notes, replayed
+from gpukit._planning.upgrade import replay_notes, replayed
 from gpukit._scope import Scope
 from gpukit._verdict.study import Progress
+from gpukit._verdict.wording import lower, remedy_names
 
 DEFAULT_NEW = "h100-sxm"
 
@@ -42,7 +43,7 @@ def choice(
         return _unspent(keep, f"Nothing needs buying. {' '.join(verdict.headline)}", pool.notes)
     replay = replayed(scope, pool, progress, growth=growth)
     needed, notes = replay.gpus_needed(), [*pool.notes, *replay_notes(replay)]
-    keep = _keep(replay.gpus, replay.on_time_share())
+    keep = _keep(replay.gpus, replay.as_configured.on_time_share())
     if needed is None:
         return replace(
             _unspent(keep, "No number of GPUs reaches the target. Buying is not the answer.", notes),
@@ -104,13 +105,12 @@ def _summary(shortage: Shortage, options: list[Option], waiting: WaitingCost | N
     needed, prices = shortage.needed, shortage.prices
     size = f"{needed.low:,}-{needed.high:,}" if needed.low < needed.high else f"{needed.high:,}"
     grown = f"With {shortage.growth:+.0%} jobs, the" if shortage.growth else "The"
-    fixed = f" once this is put right: {remedies_assumed(shortage.replay)}" if needed.assumes else ""
+    fixed = f", if you also {remedy_names(needed.assumes)}" if needed.assumes else ""
     lack = f"{grown} target takes {size} GPUs against {words.number(shortage.replay.gpus)} today{fixed}."
     if not options:
         return f"{lack} No way to get there has a price yet."
     best = options[0]
-    action = best.action[0].lower() + best.action[1:]
-    said = [f"Cheapest: {action}, for {prices.money(best.per_year)} a year{prices.mark}.", lack]
+    said = [f"Cheapest: {lower(best.action)}, for {prices.money(best.per_year)} a year{prices.mark}.", lack]
     if waiting:
         than = "more" if waiting.pays else "less"
         worth = prices.money(waiting.waiting_cost)

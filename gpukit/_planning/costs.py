@@ -90,7 +90,9 @@ def _gpu_hours(pool: Pool) -> dict[str, Any]:
 def _summary(first_pool: list[dict[str, Any]], total: float, wasted: float, prices: PriceList) -> str:
     known = [f"{prices.money(row['cost'])} {row['step']}" for row in first_pool if row["cost"] is not None]
     waste = f", of which the findings waste {prices.money(wasted)}" if wasted else ""
+    pool = first_pool[0]["pool"]
+    subject = "A GPU-hour" if pool == "default" else f"In pool {pool}, a GPU-hour"
     return (
-        f"In pool {first_pool[0]['pool']}, a GPU-hour costs {words.listing(known)}{prices.mark}. "
+        f"{subject} costs {words.listing(known)}{prices.mark}. "
         f"The period cost {prices.money(total)} in all{waste}."
     )

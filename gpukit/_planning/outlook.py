@@ -19,6 +19,7 @@ from gpukit._planning.upgrade import replay_notes, replayed
 from gpukit._scope import Scope
 from gpukit._verdict import Verdict
 from gpukit._verdict.study import Progress
+from gpukit._verdict.wording import lower
 
 GROWTHS = (0.0, 0.1, 0.2, 0.5)
 _WHOLE_WEEK_H = 160  # allows for a change of the clocks, and a ragged first or last hour
@@ -109,7 +110,7 @@ def next_quarter(
     ]
     runs_out, order_by = crossing("demand")
     when = _when(calendar, (runs_out, order_by), crossing("high"), short)
-    when = f"In {whose}, {when[0].lower()}{when[1:]}" if pool.notes else when
+    when = f"In {whose}, {lower(when)}" if pool.notes else when
     ahead = predicted.ahead.with_columns(week=history["week"][-1] + pl.duration(weeks="weeks_ahead"))
     availability = (
         f"{words.share(supply.availability_share)} ({'measured' if supply.measured else 'assumed'})"
@@ -178,7 +179,7 @@ def _replays(
         return [(None, None, None)] * len(growths), [f"The scenarios were not replayed. {error.message}"]
     sizes = [replay.gpus_needed() for replay in replays]
     rows = [
-        (replay.on_time_share(), size.low if size else None, size.high if size else None)
+        (replay.as_configured.on_time_share(), size.low if size else None, size.high if size else None)
         for replay, size in zip(replays, sizes, strict=True)
     ]
     return list(rows), replay_notes(replays[0]) if replays else []

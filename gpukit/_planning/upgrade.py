@@ -16,6 +16,7 @@ from gpukit._planning.pool import Pool, planned_pool
 from gpukit._scope import Scope
 from gpukit._verdict import Scenario, WhatIf, decide, scenario
 from gpukit._verdict.study import Progress
+from gpukit._verdict.wording import remedy_names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +60,9 @@ def upgrade(scope: Scope, new: str, progress: Progress | None = None, **work: An
         for speed, case in sorted(cases.items()):
             replay = replayed(scope, pool, progress, speedup=speed)
             needed = replay.gpus_needed()
-            rows.append((case, speed, replay.on_time_share(), needed.high if needed else None))
+            rows.append((case, speed, replay.as_configured.on_time_share(), needed.high if needed else None))
         notes += replay_notes(replay)
-        outcome = _outcome(replay.gpus, {speed: row for _, speed, *row in rows}, comparison.speedup)
+        outcome = _outcome(replay, {speed: row for _, speed, *row in rows}, comparison.speedup)
     except MissingDataError as error:
         outcome = f"The history was not replayed. {error.message}"
     schema = {"case": pl.String, "speedup": pl.Float64, "on_time_share": pl.Float64, "gpus_needed": pl.Int64}
@@ -74,12 +75,14 @@ def upgrade(scope: Scope, new: str, progress: Progress | None = None, **work: An
     )
 
 
-def _outcome(gpus: float, results: dict[float, list[Any]], speedup: float) -> str:
+def _outcome(replay: Scenario, results: dict[float, list[Any]], speedup: float) -> str:
     (before, _), (after, needed) = results[1], results[speedup]
     size = f"{words.number(needed)} would meet the target" if needed else "no number would meet the target"
+    if needed and replay.assumes:
+        size += f", if you also {remedy_names(replay.assumes)}"
     return (
-        f"Replayed on {words.number(gpus)} of them, {words.share(after)} of jobs start on time, against "
-        f"{words.share(before)} on the same cards; {size}."
+        f"Replayed on {words.number(replay.gpus)} of them, {words.share(after)} of jobs start on time, "
+        f"against {words.share(before)} on the same cards; {size}."
     )
 
 
@@ -91,13 +94,10 @@ def replayed(scope: Scope, pool: Pool, progress: Progress | None, **what_if: Any
     return scenario(pool.scope, WhatIf(**what_if), progress=progress)
 
 
-def remedies_assumed(replay: Scenario) -> str:
-    return words.listing(suspect.cause.replace("_", " ") for suspect in replay.curve.suspects)
-
-
 def replay_notes(replay: Scenario) -> list[str]:
-    fixed = remedies_assumed(replay)
+    fixed = remedy_names(replay.assumes)
     case = replay.workings.case
     period = words.period(case.hours.since, case.hours.until, case.scope.timezone)
     notes = [f"Shares and sizes come from replaying {period}."]
-    return notes + [f"Every replay assumes that this is put right first: {fixed}."] * bool(fixed)
+    assumed = f"The sizes assume that you also {fixed}. The shares on today's number of GPUs do not."
+    return notes + [assumed] * bool(fixed)

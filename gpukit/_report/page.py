@@ -55,7 +55,7 @@ def _masthead(scope: Scope, anonymized: bool) -> str:
     days = [] if selection.since or selection.until else inventory.days_with_data(scope)
     facts = (
         f"Cluster: {words.listing(clusters)}" if clusters and not selection.cluster else "",
-        f"Logs of {words.day(days[0])} to {words.day(days[-1])}" if days else "",
+        f"Logs of {words.days(days[0], days[-1])}" if days else "",
         describe(scope),
         "Names are replaced" if anonymized else "",
     )

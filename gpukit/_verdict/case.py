@@ -45,6 +45,10 @@ class Hours:
         return (self.gpus or 0) * (self.hours or 0) > (self.installed_gpu_hours or 0) + 1
 
     @property
+    def is_steady(self) -> bool:
+        return abs((self.gpus or 0) * (self.hours or 0) - (self.installed_gpu_hours or 0)) <= 1
+
+    @property
     def days(self) -> float:
         return (self.hours or 0) / 24
 

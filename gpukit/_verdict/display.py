@@ -81,7 +81,10 @@ def _pool_line(pool: Verdict) -> str:
     )
     known = ", ".join(fact for fact in facts if fact)
     cause = "" if pool.cause in ("none", "unknown") else f" {cause_name(pool.cause)}."
-    return f"{pool.pool}{f' ({known})' if known else ''}: {_ANSWERS[pool.enough]}.{cause}"
+    answer = _ANSWERS[pool.enough]
+    if pool.enough == "yes" and pool.target_met is False and cause:
+        answer, cause = f"{answer} once this is fixed: {lower(cause_name(pool.cause))}", ""
+    return f"{pool.pool}{f' ({known})' if known else ''}: {answer}.{cause}"
 
 
 def concerned(finding: Finding) -> list[str]:

@@ -188,17 +188,22 @@ def _confidence(workings: Workings) -> str:
 def _evidence(workings: Workings) -> list[str]:
     plan, sizing, gpus = workings.plan, workings.sizing, workings.case.hours.gpus or 0
     lines = []
-    if plan and len(plan.suspects) > 1:
+    if plan and plan.suspects:
         low, high = (words.share(pick(plan.together)) for pick in (min, max))
-        lines.append(
-            f"All remedies together put {low if low == high else f'{low} to {high}'} of jobs on time."
-        )
+        fixes = wording.remedy_names(suspect.cause for suspect in plan.suspects)
+        if low != high:
+            lines.append(f"To {fixes} puts {low} to {high} of jobs on time, across the policies that fit.")
+        elif len(plan.suspects) > 1:
+            lines.append(f"To {fixes} puts {low} of jobs on time.")
     if plan and plan.starving:
         lines.append(
             f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs: no credit."
         )
     if sizing and sizing.with_unserved and sizing.low != sizing.high:
-        lines.append("The higher size also serves the jobs that waited past the target and never ran.")
+        lines.append(
+            f"The top of the range, {words.count(sizing.high, 'GPU')}, also serves the jobs that waited past "
+            "the target and never ran."
+        )
     if sizing and "user_limits" in sizing.assumes:
         kept = [suspect for suspect in sizing.curves[0].suspects if suspect.cause != "user_limits"]
         ceiling = replace(sizing.curves[0], suspects=kept).ceiling

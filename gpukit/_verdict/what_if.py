@@ -175,8 +175,22 @@ class Scenario:
         check_share(target=target)
         return target
 
+    @property
+    def assumes(self) -> tuple[str, ...]:
+        return tuple(suspect.cause for suspect in self.curve.suspects)
+
+    @property
+    def as_configured(self) -> "Scenario":
+        """Without the remedies that its size assumes."""
+        return replace(self, curve=replace(self.curve, suspects=()))
+
     def on_time_share(self, gpus: float | None = None) -> float:
-        return self.curve.share_at(self.gpus if gpus is None else gpus)
+        """With nothing changed, the recorded share."""
+        curve, gpus = self.curve, self.gpus if gpus is None else gpus
+        changed = curve.steps or curve.suspects or curve.new_policy or gpus != self.gpus
+        if self.workings.case.hours.is_steady and not changed:
+            return curve.forecast.recorded_share
+        return curve.share_at(gpus)
 
     def jobs(self, gpus: float | None = None) -> pl.DataFrame:
         """As `replay_history` gives them."""
@@ -209,11 +223,10 @@ def scenario(
     scope: Scope,
     what_if: WhatIf,
     *,
-    remedied: bool = True,
     policy: Policy | None = None,
     progress: Progress | None = None,
 ) -> Scenario:
-    """If `remedied`, with the configuration remedies that the verdict's size assumes."""
+    """With the configuration remedies that the verdict's size assumes."""
     workings = replayable(scope, progress)
     if workings.sizing is None:
         raise MissingDataError(
@@ -221,6 +234,5 @@ def scenario(
         )
     best = workings.sizing.curves[0]
     forecast = replace(best.forecast, study=best.forecast.study.watched(progress))
-    suspects = best.suspects if remedied else ()
-    curve = Curve(forecast, best.policy, best.gpus, suspects, what_if.steps(forecast.study), policy)
+    curve = Curve(forecast, best.policy, best.gpus, best.suspects, what_if.steps(forecast.study), policy)
     return Scenario(workings, curve, what_if.speedup)

@@ -129,7 +129,7 @@ def too_few(case: Case, plan: Plan, needed: GpusNeeded | None, advice: str) -> H
     answer += f"; it takes {span(needed.low, needed.high)}." if needed else "."
     if plan.suspects:
         best = _short_of(max(plan.together), case.site.target.share)
-        rest = f"and all the fixes short of buying reach only {best}"
+        rest = f"and the main fixes short of buying reach {best} at best"
     else:
         rest = "and no fix short of buying would change that"
     return Headline(answer, f"{service(case)}, {rest}.", advice)

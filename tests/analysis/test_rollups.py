@@ -10,6 +10,8 @@ from pytest import approx
 from benchmarks.panels import equals_raw
 from gpukit._analysis.heatmap import heatmap
 from gpukit._analysis.regimes import inside, plane
+from gpukit._charts import theme
+from gpukit._charts.regimes import scatter
 
 _HEADER = "timestamp, index, utilization.gpu [%], memory.used [MiB], memory.total [MiB]\n"
 
@@ -99,6 +101,13 @@ def test_regimes_weigh_by_time_and_a_brush_names_who_is_inside(logs):
     assert found.hosts.data["host"].to_list() == ["a"]
     assert found.users.data["user_name"].to_list() == ["ana"]
     assert found.jobs.data.select("job_id", "gpu_hours", "inside_share").rows() == [("1", approx(1), 1)]
+
+
+def test_the_regimes_names_lie_outside_the_cells(logs, ingest_text):
+    drawn = plane(ingest_text(_HEADER + smi(logs, range(50)))._scope)
+    labels = scatter(drawn, theme.title("")).layer[-1].data
+    assert len(labels) == 6
+    assert not labels["label_at"].is_between(0, drawn.top).any()
 
 
 def test_a_log_with_no_clock_index_or_memory_total_is_drawn(ingest_text):

@@ -219,6 +219,11 @@ def test_every_part_of_a_figure_escapes_its_text():
     assert html.count("<script") == html.count("</script") == 1
 
 
+def test_many_notes_are_a_list_and_stay_text():
+    html = markup.figure_html(Figure("", notes=[f"<b>{n}" for n in range(5)]), "UTC", markup.live_chart)
+    assert html.count("<li>&lt;b&gt;") == 5
+
+
 @pytest.fixture
 def bar(view):
     view._bar = FilterBar(view.set)

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -45,6 +45,15 @@ def test_a_period_names_the_days_it_includes_in_the_sites_zone():
     since, until = datetime(2023, 2, 1, 6, tzinfo=UTC), datetime(2023, 4, 1, 5, tzinfo=UTC)
     assert words.period(since, until, "America/Chicago") == "1 Feb to 31 Mar 2023"
     assert words.period(since, since.replace(hour=9), "Asia/Tokyo") == "1 Feb 2023 15:00 to 18:00"
+
+
+def test_a_run_of_days_repeats_neither_its_year_nor_its_only_day():
+    first = date(2025, 12, 9)
+    assert [words.days(first, last) for last in (first, date(2025, 12, 31), date(2026, 1, 2))] == [
+        "9 Dec 2025",
+        "9 Dec to 31 Dec 2025",
+        "9 Dec 2025 to 2 Jan 2026",
+    ]
 
 
 @pytest.mark.parametrize(

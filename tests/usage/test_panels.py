@@ -35,6 +35,8 @@ def test_unknown_steps_stay_unknown(lab):
     figure = bottlenecks.waterfall(lab.scope)
     assert lab.scope.frame(figure.sql).equals(figure.data)
     assert "available, busy or effective" in figure.sentence
+    assert "unknown, at most 80" in str(figure.chart.to_dict())
+    assert "takes them at their most" in figure.notes[0]
     assert any("nvidia-smi" in command for command in figure.commands)
 
 

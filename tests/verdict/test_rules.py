@@ -66,9 +66,19 @@ def test_a_lucky_size_below_a_dip_is_not_the_answer(too_small, monkeypatch):
 def test_no_size_may_reach_the_target(site):
     jobs = [(0, 2 * turn, 2, 4) for turn in range(4)]
     fleet = site(jobs, {"a": (8, 4)}, toml="[pools.a]\nmax_jobs_per_user = 1\n")
-    kept = scenario(fleet._scope, WhatIf(), remedied=False)
+    kept = scenario(fleet._scope, WhatIf()).as_configured
     assert (kept.gpus_needed(), kept.curve.ceiling) == (None, 0.25)
     assert fleet.verdict().gpus_needed.assumes == ("user_limits",)
+
+
+def test_keeping_the_gpus_gives_the_recorded_share_though_the_sizes_assume_a_fix(site):
+    jobs = [(0, 2 * turn, 2, 4) for turn in range(4)]
+    fleet = site(jobs, {"a": (8, 4)}, toml="[pools.a]\nmax_jobs_per_user = 1\n")
+    chosen = fleet.plan(purchase=1000).choice(new=None)
+    assert (
+        chosen.options.filter(option="keep")["on_time_share"].item() == fleet.verdict().on_time_share == 0.25
+    )
+    assert "if you also lift the per-user limits" in chosen.summary
 
 
 def test_a_gain_that_starves_large_jobs_counts_for_nothing(site):

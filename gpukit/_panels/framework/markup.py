@@ -22,7 +22,7 @@ DrawChart = Callable[[Chart], str]
 _CODE_COLUMNS = ("needs", "command")
 _SHORT_TEXT = 24  # characters; shorter cells never wrap
 _LONG_TEXT = 80  # longer ones claim a wide column
-_NOTE_LINES = 4  # more notes than this run on as one paragraph
+_NOTE_LINES = 4  # more notes than this become a list
 
 
 def tag(name: str, content: str | Iterable[str], css: str = "", attributes: str = "") -> str:
@@ -56,7 +56,6 @@ def still_chart(chart: Chart) -> str:
 
 
 def figure_html(figure: Figure, zone: str, draw: DrawChart) -> str:
-    notes = figure.notes if len(figure.notes) <= _NOTE_LINES else [" ".join(figure.notes)]
     parts = (
         text("div", figure.title, "gk-title"),
         figure.html,
@@ -64,7 +63,7 @@ def figure_html(figure: Figure, zone: str, draw: DrawChart) -> str:
         "" if figure.chart is None else draw(figure.chart),
         text("p", figure.sentence, "gk-sentence"),
         *(table_html(table, zone, number) for number, table in enumerate(figure.tables)),
-        *(text("p", note, "gk-note") for note in notes),
+        _notes(figure.notes),
         _commands(figure.commands),
     )
     # The other two classes keep MathJax away from dollar signs in names.
@@ -111,6 +110,13 @@ def _cell(column: str, content: str, kind: str) -> str:
 
 def _width(content: str) -> str:
     return "gk-long gk-wide" if len(content) > _LONG_TEXT else "gk-long" if len(content) > _SHORT_TEXT else ""
+
+
+def _notes(notes: Sequence[str]) -> str:
+    if len(notes) <= _NOTE_LINES:
+        return "".join(text("p", note, "gk-note") for note in notes)
+    listed = tag("ul", (text("li", note) for note in notes), "gk-note")
+    return tag("div", text("div", "Assumptions and limits", "gk-caption") + listed, "gk-notes")
 
 
 def _commands(commands: Sequence[str]) -> str:
