@@ -98,6 +98,8 @@ def _rows(devices: pl.DataFrame) -> tuple[Literal["GPU", "host", "group of hosts
     )
     first, last = pl.first("name"), pl.last("name")
     label = pl.when(first == last).then(first).otherwise(pl.format("{} to {}", first, last))
+    if devices["pool"].n_unique() > 1:  # a run skips the hosts of other pools
+        label = pl.concat_str(pl.first("pool"), label, separator=": ", ignore_nulls=True)
     return "group of hosts", grouped.with_columns(row=label.over("cluster", "pool", "run")).drop(
         "name", "run"
     )

@@ -70,6 +70,9 @@ def waterfall(scope: Scope) -> Figure:
 def _waterfall_title(fall: analysis.Waterfall) -> str:
     known = [step for step in analysis.STEPS if fall.hours(step) is not None]
     first, last = (words.number(fall.hours(step)) for step in (known[0], known[-1]))
+    if known == ["busy"]:
+        sampled = words.count(float(fall.pools["sampled_gpu_hours"].sum()), "sampled GPU-hour")
+        return f"Of {sampled}, {last} were busy"
     if len(known) == 1:
         return f"{first} GPU-hours were {known[0]}"
     partial = "at least " * (fall.steps.filter(step=known[-1])["unknown_gpu_hours"].item() > 0)

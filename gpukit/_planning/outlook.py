@@ -182,7 +182,10 @@ def _replays(
         (replay.as_configured.on_time_share(), size.low if size else None, size.high if size else None)
         for replay, size in zip(replays, sizes, strict=True)
     ]
-    return list(rows), replay_notes(replays[0]) if replays else []
+    shares = [row[0] for _, row in sorted(zip(growths, rows, strict=True), key=lambda pair: pair[0])]
+    noisy = "Each growth copies a different choice of jobs, so a larger one can come out slightly better."
+    notes = replay_notes(replays[0]) if replays else []
+    return list(rows), notes + [noisy] * (shares != sorted(shares, reverse=True))
 
 
 def _hidden_demand(pool: Pool, allocated_share: float | None) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gpukit import _words as words
-from gpukit._errors import GpukitError, UsageError, suggest
+from gpukit._errors import UsageError, suggest
 from gpukit._hardware.answer import given
 from gpukit._hardware.catalogue import Catalogue, Gpu, catalogue
 from gpukit._hardware.cost import OwnedCost, owned_cost
@@ -24,11 +24,11 @@ _HOST_PER_TDP = 0.4
 _NOT_MONEY = {"depreciation_years", "pue", "lost_work_share", "blocked_share", "host_w", "as_of"}
 
 
-class MissingPriceError(GpukitError):
+class MissingPriceError(UsageError):
     """A cost that cannot be worked out from the prices given."""
 
 
-class UnknownCardError(GpukitError):
+class UnknownCardError(UsageError):
     """A question about a pool whose GPU the catalogue cannot name."""
 
 

@@ -48,6 +48,12 @@ def test_example_prices_are_marked_until_the_user_gives_theirs(fleet, name):
     assert "example prices" not in title(own) + own.sentence
 
 
+def test_a_panel_that_lacks_a_price_is_not_available_and_says_which(fleet):
+    shown = fleet.explore().panel("cost", prices={"currency": "JPY"})
+    assert not shown.available
+    assert "no `purchase` price" in repr(shown)
+
+
 def test_the_rack_panel_takes_the_users_own_nodes(fleet):
     figure = draw(fleet, "rack", rack_kw=100, old_kw=8, new_kw=6.5, speedup=1.2)
     assert figure.data["throughput"].to_list() == [12, 18]
