@@ -60,6 +60,9 @@ def over_time(
     """`frame` has `x` (ts or step), measure and value_pct."""
     palette = {"MFU": theme.BLUE, "HFU": theme.PURPLE, "Busy": theme.GREY, "SM activity": theme.ORANGE}
     shown = set(frame["measure"])
+    if x == "ts" and (usual := frame.select(pl.col("ts").unique().sort().diff().median()).item()):
+        # A checkpoint is no gap, but a wait for a restart is.
+        frame = theme.with_gaps(frame, "ts", 4 * usual, ["measure"])
     lines = (
         theme.chart(frame, zone)
         .mark_line(point=frame.height < 60)

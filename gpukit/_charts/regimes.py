@@ -30,6 +30,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     up = alt.Scale(domain=[-gutter, plane.top + gutter], nice=False)
     color = theme.colors("regime", _REGIMES, legend=None)
     busy_title, memory_title = "Busy: GPU utilization (%)", _MEMORY_TITLES[plane.memory]
+    share_title = "Share of time" if plane.timed else "Share of samples"
 
     areas = theme.chart(_labelled(plane, gutter))
     areas = areas.encode(
@@ -41,7 +42,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
         alt.Tooltip("regime:N", title="Regime"),
         alt.Tooltip("util_pct:Q", title="Busy, mid-cell (%)"),
         *([] if flat else [alt.Tooltip("memory:Q", title=memory_title)]),
-        alt.Tooltip("share:Q", title="Share of time", format=".2%"),
+        alt.Tooltip("share:Q", title=share_title, format=".2%"),
         *([alt.Tooltip("gpu_hours:Q", title="GPU-hours", format=",.1f")] if plane.timed else []),
         alt.Tooltip("samples:Q", title="Samples", format=","),
     ]
@@ -50,7 +51,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
         room = alt.Scale(domain=[0, largest * 1.25])
         share = alt.Y(
             "share:Q",
-            title="Share of time (%)",
+            title=f"{share_title} (%)",
             axis=alt.Axis(format="%", labelExpr="datum.value > 1 ? '' : datum.label"),
             scale=room,
         )
@@ -61,7 +62,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     top = alt.Y("memory_to:Q", scale=up, title=memory_title, axis=ticks)
     size = alt.Size(
         "share:Q",
-        title="Share of time",
+        title=share_title,
         scale=alt.Scale(range=[8, 900], domain=[0, max(largest, _CROWDED_SHARE)]),
         legend=alt.Legend(format=".1~%", tickCount=3, symbolFillColor=theme.GREY, titleOrient="left"),
     )

@@ -1,5 +1,7 @@
 """The charts behind a verdict: what is at stake, why jobs waited, trust, remedies and sizes."""
 
+from datetime import timedelta
+
 import altair as alt
 import polars as pl
 
@@ -57,7 +59,8 @@ def weekly_fit(weeks: pl.DataFrame, zone: str, title: alt.Title) -> theme.Chart:
     """The first series is the record, and the second the best replay."""
     names = weeks["policy"].unique(maintain_order=True).to_list()
     palette = dict(zip(names, (theme.INK, *theme.CATEGORIES), strict=False))
-    rows = weeks.with_columns(leading=pl.col("policy").is_in(names[:2]))
+    broken = theme.with_gaps(weeks, "week", timedelta(weeks=1), ["policy"])
+    rows = broken.with_columns(leading=pl.col("policy").is_in(names[:2]))
     lines = (
         theme.chart(rows, zone)
         .mark_line(point=alt.OverlayMarkDef(size=25))

@@ -44,8 +44,9 @@ def scatter(scope: Scope, memory: regimes.Memory | None = None) -> Figure:
     meanings = _MEANINGS | ({"idle": "idle"} if plane.memory == "none" else {})
     largest, held = next(iter(shares)), shares.get("holding memory", 0)
     base = "the time" if plane.timed else "the samples"
+    part = ("" if plane.timed else "in ") + words.share(shares[largest])
     subject = f"In the logs {_LOGS[plane.memory]}, GPUs" if plane.left_out else "GPUs"
-    finding = f"{subject} were {meanings[largest]} {words.share(shares[largest])} of {base}"
+    finding = f"{subject} were {meanings[largest]} {part} of {base}"
     if held >= 0.05 and largest != "holding memory":
         finding += f"; another {words.share(held)} only held memory"
     drawn = f"{words.count(plane.samples, 'sample')} in cells of {regimes.CELL_PCT} points"

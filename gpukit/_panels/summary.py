@@ -37,6 +37,7 @@ def key_figures(scope: Scope) -> Figure:
         "gpus": held and held.gpus,
         "allocated_share": held and held.allocated_share,
         "busy_pct": sampled.get("busy_pct"),
+        "pending_gpus": held and held.pending_gpus,
         "on_time_share": waited and waited.on_time_share,
         "mean_wait_s": waited and waited.mean_wait_s,
     }

@@ -82,7 +82,7 @@ def _pool_line(pool: Verdict) -> str:
     known = ", ".join(fact for fact in facts if fact)
     cause = "" if pool.cause in ("none", "unknown") else f" {cause_name(pool.cause)}."
     answer = _ANSWERS[pool.enough]
-    if pool.enough == "yes" and pool.target_met is False and cause:
+    if pool.enough == "yes" and cause and (pool.target_met is False or pool.cause == "pool_walls"):
         answer, cause = f"{answer} once this is fixed: {lower(cause_name(pool.cause))}", ""
     return f"{pool.pool}{f' ({known})' if known else ''}: {answer}.{cause}"
 

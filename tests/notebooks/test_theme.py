@@ -1,8 +1,10 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 
 from gpukit._charts import drawing, theme
+from gpukit._charts.hardware import over_time
+from gpukit._charts.verdict import weekly_fit
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -20,6 +22,18 @@ def test_each_series_breaks_where_it_skips_a_step():
     frame = pl.DataFrame([{"pool": pool, "ts": START + hour * HOUR, "busy": 1} for pool, hour in hours])
     gaps = theme.with_gaps(frame, "ts", HOUR, by=["pool"]).filter(pl.col("busy").is_null())
     assert gaps.rows() == [("a", START + 2 * HOUR, None)]
+
+
+def test_the_replays_weeks_break_where_no_job_was_submitted():
+    mondays = [date(2026, 1, 5), date(2026, 1, 26)]
+    weeks = pl.DataFrame({"week": mondays, "policy": "Recorded", "on_time_share": 0.5, "jobs": 9})
+    assert weekly_fit(weeks, "UTC", theme.title("")).data["on_time_share"].to_list() == [0.5, None, 0.5]
+
+
+def test_a_training_run_breaks_where_it_stopped():
+    steps = pl.DataFrame({"ts": [START + n * HOUR for n in (0, 1, 2, 30)], "measure": "MFU", "value_pct": 40})
+    lines = over_time(steps, "ts", "UTC", (40, 55), 40, "").layer[1]
+    assert lines.data["value_pct"].to_list() == [40, 40, 40, None, 40]
 
 
 def test_a_png_of_chinese_names_warns_only_where_no_font_has_them(monkeypatch):
