@@ -15,7 +15,7 @@ from nbformat import NotebookNode
 
 from gpukit._report.pseudonyms import KINDS, Pseudonyms
 from gpukit._scope import Scope
-from gpukit._store import frames, locking, schema
+from gpukit._store import frames, locking, samples, schema
 from gpukit._store.database import Database
 from gpukit._store.quoting import literal
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
@@ -41,7 +41,8 @@ def copy(scope: Scope, folder: Path) -> tuple[Scope, Pseudonyms]:
     """The same selection of a renamed copy in `folder`, and the names that were used."""
     database = _duplicate(scope.database, folder / "gpukit.duckdb")
     with database.writing() as connection:
-        _take_in_parquet(connection)
+        for table, files in samples.files_outside(connection).items():
+            samples.take_in(connection, table, files)
         columns = _text_columns(connection)
         names = _invent_names(connection, columns)
         for column in columns:
@@ -85,15 +86,6 @@ def _duplicate(database: Database, target: Path) -> Database:
             if Path(f"{database.path}{suffix}").exists():
                 shutil.copyfile(f"{database.path}{suffix}", f"{target}{suffix}")
     return Database(target)
-
-
-def _take_in_parquet(connection: Connection) -> None:
-    outside = (
-        "select table_name, list(distinct parquet_path) from _extents where parquet_path not null group by 1"
-    )
-    for table, files in connection.execute(outside).fetchall():
-        connection.execute(f"insert into {table} by name from {schema.read_parquet(files)}")
-    connection.execute("update _extents set parquet_path = null")
 
 
 def _derived(connection: Connection) -> set[str]:

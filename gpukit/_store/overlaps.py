@@ -2,7 +2,7 @@
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store import schema
+from gpukit._store import samples
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
 
 _CONTESTED = """
@@ -25,9 +25,7 @@ def mark_duplicates(connection: Connection, stale_tables: set[str]) -> list[str]
     contested = {name[1:] for (name,) in connection.execute("select table_name from contested").fetchall()}
     warnings = []
     for table in sorted(stale_tables & SERIES_KEYS.keys()):
-        connection.execute(
-            f"update _{table} r set duplicate = null where duplicate and {_within('_stale', table)}"
-        )
+        _unflag(connection, table)
         if table in contested:
             _bring_inside(connection, table)
             warnings += _flag(connection, table)
@@ -40,15 +38,19 @@ def _within(stretches: str, table: str) -> str:
     return f"exists (from {stretches} s where s.table_name = '_{table}' {host} and {inside})"
 
 
+def _unflag(connection: Connection, table: str) -> None:
+    if connection.execute(f"from _{table} where duplicate limit 1").fetchall():
+        stale = f"select place from ({samples.stored(table)}) r where duplicate and {_within('_stale', table)}"
+        connection.execute(f"update _{table} set duplicate = null where rowid in ({stale})")
+
+
 def _bring_inside(connection: Connection, table: str) -> None:
     """Rows in Parquet files cannot be flagged, so contested files move into the database."""
     listing = (
         f"select distinct parquet_path from contested where table_name = '_{table}' and parquet_path not null"
     )
     if files := [path for (path,) in connection.execute(listing).fetchall()]:
-        connection.execute(f"insert into _{table} by name from {schema.read_parquet(files)}")
-        connection.execute(f"update _extents set parquet_path = null where parquet_path in ({listing})")
-        schema.declare_live_views(connection)
+        samples.take_in(connection, table, files)
 
 
 def _flag(connection: Connection, table: str) -> list[str]:
@@ -67,9 +69,10 @@ def _flag(connection: Connection, table: str) -> list[str]:
         f"""
         create or replace temp table rivals as
         with candidates as (
-            select r.* replace (coalesce(cluster, (from _default_cluster)) as cluster), r.rowid as place,
+            select r.* replace (coalesce(cluster, (from _default_cluster)) as cluster),
                 line is not distinct from torn_line as torn, format
-            from _{table} r join _sources using (source_id) where {_within("contested", table)}
+            from ({samples.stored(table)}) r join _sources using (source_id)
+            where {_within("contested", table)}
         )
         select a.place, any_value(a.source_id) as source_id,
             bool_or(if(a.torn != b.torn, a.torn,

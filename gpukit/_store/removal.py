@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store import schema
+from gpukit._store import samples, schema
 from gpukit._store.tables import COLUMNS, RECORD_TABLES, SERIES_KEYS
 
 
@@ -28,13 +28,15 @@ def _delete_whole(connection: Connection, chosen: str) -> None:
         ((count,),) = connection.execute(f"delete from _{table} where {chosen}").fetchall()
         if count and table in RECORD_TABLES:
             schema.mark_records_stale(connection)
+        if count and table == "gpu_samples":
+            samples.forget_unused_devices(connection)
     if any(
         path
         for (path,) in connection.execute(
             f"delete from _extents where {chosen} returning parquet_path"
         ).fetchall()
     ):
-        schema.declare_live_views(connection)
+        samples.declare_live_views(connection)
 
 
 def _delete_tails(connection: Connection, sources: list[int], tails: str) -> None:
@@ -42,8 +44,7 @@ def _delete_tails(connection: Connection, sources: list[int], tails: str) -> Non
     listing = f"select distinct table_name from _extents where source_id in {sources}"
     for (table,) in connection.execute(listing).fetchall():
         host = "host" if "host" in COLUMNS[table[1:]] else "null"
-        changed = (
-            f"select '{table}', {host}, min(ts), max(ts) from {table} where {tails} group by 2, ts is null"
-        )
+        rows = f"({samples.stored(table[1:])}) where {tails}"
+        changed = f"select '{table}', {host}, min(ts), max(ts) from {rows} group by 2, ts is null"
         if connection.execute(f"insert into _stale {changed}").fetchall() != [(0,)]:
             connection.execute(f"delete from {table} where {tails}")

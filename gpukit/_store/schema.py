@@ -12,7 +12,8 @@ from duckdb import DuckDBPyConnection as Connection
 from gpukit._errors import GpukitError
 from gpukit._store.comments import store_comments
 from gpukit._store.quoting import literal
-from gpukit._store.tables import RECORD_TABLES, SERIES_KEYS, SQL, TABLES_SQL
+from gpukit._store.samples import declare_live_views
+from gpukit._store.tables import RECORD_TABLES, SQL, TABLES_SQL
 
 # MIGRATIONS[n] takes the tables of tables.sql from format n + 1 to the next. Append; never edit.
 MIGRATIONS: list[Callable[[Connection], None]] = []
@@ -110,25 +111,3 @@ def _make_room(connection: Connection, ours: list[str], wanted: list[str]) -> No
             connection.execute(f"drop {kind} {name}")
         elif name.lower() in wanted:
             connection.execute(f"alter {kind} {name} rename to {name}_of_user")
-
-
-def declare_live_views(connection: Connection) -> None:
-    connection.execute("create table if not exists _default_cluster as select 'default' as cluster")
-    outside = dict(
-        connection.execute(
-            "select table_name, list(distinct parquet_path order by parquet_path) from _extents "
-            "where parquet_path is not null group by all"
-        ).fetchall()
-    )
-    for table in SERIES_KEYS:
-        rows = f"from _{table} where duplicate is not true"
-        if files := outside.get(f"_{table}"):
-            rows += f" union all by name from {read_parquet(files)}"
-        connection.execute(
-            f"create or replace view _live_{table} as "
-            f"select * replace (coalesce(cluster, (from _default_cluster)) as cluster) from ({rows})"
-        )
-
-
-def read_parquet(files: list[str]) -> str:
-    return f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"

@@ -38,6 +38,7 @@ def _columns(table: str) -> dict[str, pl.DataType]:
     return {name: _TYPES[kind] for name, kind, *_ in map(str.split, body.split(","))}
 
 
-COLUMNS = {
-    table: _columns(table) for table in (*SERIES_KEYS, *RECORD_TABLES, "sources", "extents", "rejects")
-}
+COLUMNS = {table: _columns(table) for table in re.findall(r"^create table _(\w+)", TABLES_SQL, re.MULTILINE)}
+COLUMNS["gpu_samples"] |= COLUMNS["gpu_devices"] | COLUMNS["gpu_measures"]
+del COLUMNS["gpu_samples"]["device"]
+DEVICE_LABELS = [name for name in COLUMNS["gpu_devices"] if name != "device"]

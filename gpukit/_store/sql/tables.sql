@@ -38,11 +38,20 @@ create table _stale (table_name varchar not null, host varchar, first_at timesta
 
 create table _rejects (source_id integer, line bigint, reason varchar);
 
-create table _gpu_samples (
-    source_id integer, line bigint, duplicate boolean, cluster varchar, ts timestamptz, host varchar,
+-- GPU samples far outnumber all other rows, and DuckDB takes as long to write a NULL as a number, and five times
+-- as long to write a text. So a sample refers to its device by number, and the table gains a column of
+-- `_gpu_measures` only when a log first has it. Readers yield the columns of all three tables.
+create table _gpu_samples (source_id integer, line bigint, duplicate boolean, device integer, ts timestamptz);
+
+create table _gpu_devices (
+    device integer, cluster varchar, host varchar,
     gpu varchar, -- the index; a MIG slice is `<card>/<instance>`
     gpu_uuid varchar, gpu_model varchar,
-    gpu_share double, -- a MIG slice's share of its card; NULL for a whole card
+    gpu_share double -- a MIG slice's share of its card; NULL for a whole card
+);
+
+-- Always empty.
+create table _gpu_measures (
     util_pct double, mem_io_pct double, mem_used_mib double, mem_total_mib double,
     power_w double, -- on one row per card and moment
     power_limit_w double, energy_j double, temp_c double, sm_clock_mhz double,

@@ -53,13 +53,12 @@ def unclocked_batches(connection: Connection, series: Series, hosts: pl.DataFram
 def _survey(
     connection: Connection, series: Series, hosts: pl.DataFrame, condition: str, block: str
 ) -> pl.DataFrame:
-    labels = ", ".join(series.labels)
+    labels = ", ".join(f"any_value({name}) as {name}" for name in series.labels)
     counts = ", ".join(f"count({name}) as {name}" for name in series.measures)
     return fetch(
         connection,
-        f"""select *, hash({labels}) as label from (
-            select {labels}, {block} as block, count(*) as rows, {counts}
-            from ({series.rows.format(condition=condition)}) group by all)""",
+        f"""select label, {block} as block, {labels}, count(*) as rows, {counts}
+            from ({series.rows.format(condition=condition)}) group by label, block""",
     ).join(hosts, on=["cluster", "host"])
 
 

@@ -12,7 +12,7 @@ _POWER_CAP = 0x4
 
 @dataclass(frozen=True)
 class Series:
-    """`rows` selects the samples that meet `{condition}`, with their `labels`, `ts` and `measures`."""
+    """`rows` selects the samples that meet `{condition}`, with `label`, `labels`, `ts` and `measures`."""
 
     source: str
     target: str
@@ -67,7 +67,7 @@ CPUS = Series(
     source="_cpu_samples",
     target="_cpu_slices",
     rows="""
-        select cluster, host, ts,
+        select label, cluster, host, ts,
             coalesce(max(working) filter (cpu = 'all'), avg(working)) as cpu_pct,
             max(working) filter (cpu != 'all') as hottest_core_pct,
             coalesce(max(iowait_pct) filter (cpu = 'all'), avg(iowait_pct)) as iowait_pct,
@@ -75,7 +75,7 @@ CPUS = Series(
         from (
             select *, coalesce(100 - idle_pct - coalesce(iowait_pct, 0), user_pct + system_pct) as working
             from _live_cpu_samples where {condition} and since_boot is not true
-        ) group by cluster, host, ts""",
+        ) group by all""",
     measures=("cpu_pct", "hottest_core_pct", "iowait_pct", "steal_pct"),
     derived={"cpu_full_share": pl.col("cpu_pct") >= 95, "core_full_share": pl.col("hottest_core_pct") >= 98},
 )
@@ -85,13 +85,13 @@ DISKS = Series(
     source="_disk_samples",
     target="_disk_slices",
     rows="""
-        select cluster, host, ts, max(read_kib_s) as read_kib_s, max(write_kib_s) as write_kib_s,
+        select label, cluster, host, ts, max(read_kib_s) as read_kib_s, max(write_kib_s) as write_kib_s,
             max(util_pct) as disk_util_pct,
             -- A nearly idle disk's few requests can be slow without anyone waiting for them.
             coalesce(
                 max(await_ms) filter (util_pct >= 50), arg_max(await_ms, read_kib_s + write_kib_s)
             ) as await_ms
-        from _live_disk_samples where {condition} and since_boot is not true group by cluster, host, ts""",
+        from _live_disk_samples where {condition} and since_boot is not true group by all""",
     measures=("read_kib_s", "write_kib_s", "disk_util_pct", "await_ms"),
     peaks={"peak_read_kib_s": "read_kib_s"},
 )
@@ -100,9 +100,9 @@ NETWORKS = Series(
     source="_net_samples",
     target="_net_slices",
     rows="""
-        select cluster, host, ts, max(greatest(rx_kib_s, tx_kib_s)) as net_kib_s,
+        select label, cluster, host, ts, max(greatest(rx_kib_s, tx_kib_s)) as net_kib_s,
             nullif(max(util_pct), 0) as net_util_pct -- sar prints 0 where it cannot tell the link's speed
-        from _live_net_samples where {condition} and interface != 'lo' group by cluster, host, ts""",
+        from _live_net_samples where {condition} and interface != 'lo' group by all""",
     measures=("net_kib_s", "net_util_pct"),
     peaks={"peak_net_kib_s": "net_kib_s"},
 )

@@ -81,7 +81,7 @@ def _read(connection: Connection, series: Series, batch: Batch, labels: pl.DataF
     ms = "epoch_us(ts) // 1000" if batch.clocked else "0::bigint"
     # Single precision halves the memory that is moved, and is what the slices keep.
     measures = [name if name in series.exact else f"{name}::float as {name}" for name in batch.measures]
-    columns = ", ".join([f"hash({', '.join(series.labels)}) as label", f"{ms} as ms", *measures])
+    columns = ", ".join(["label", f"{ms} as ms", *measures])
     rows = series.rows.format(condition=batch.condition)
     samples = pl.DataFrame(connection.sql(f"select {columns} from ({rows})")).rechunk()
     hashes, known = samples["label"].to_numpy(), labels["label"].to_numpy()
