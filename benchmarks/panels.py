@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from gpukit._analysis.bands import busy
 from gpukit._analysis.regimes import plane
 from gpukit._charts.drawing import to_spec
@@ -22,6 +24,7 @@ from gpukit._panels.framework.catalogue import find
 from gpukit._scope import Scope
 from gpukit._store.database import Database
 from gpukit._store.refresh import refresh
+from gpukit._store.samples import append
 from gpukit._store.schema import mark_records_stale
 
 PANELS = (
@@ -64,18 +67,18 @@ def build(path: Path, samples: int, jobs: int) -> Scope:
                     as submitted_at
             from fleet, range({math.ceil(_MINUTES / slot)}) turns(turn)""")
         for host in range(hosts):
-            connection.execute(f"""
-                insert into _gpu_samples by name
+            rows = connection.sql(f"""
                 select 1 as source_id, tick as line, host, gpu_model, (tick % 8)::varchar as gpu,
                     to_timestamp({_START_S} + tick // 8 * 60) as ts, 81920 as mem_total_mib,
                     least(100, hash(n, tick // {8 * slot}, 1) % 100 + hash(n, tick) % 15) as util_pct,
                     hash(n, tick // {8 * slot}, 2) % 81920 as mem_used_mib
                 from fleet, range({8 * _MINUTES}) ticks(tick) where n = {host} order by tick""")
+            append(connection, "gpu_samples", pl.DataFrame(rows))
         connection.execute("""
             insert into _extents by name
             select 1 as source_id, '_gpu_samples' as table_name, host, gpu_model, min(ts) as first_at,
                 max(ts) as last_at
-            from _gpu_samples group by all;
+            from _live_gpu_samples group by all;
             insert into _stale select table_name, host, first_at, last_at from _extents""")
         mark_records_stale(connection)
         refresh(connection)

@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -52,7 +53,7 @@ def here(tasks: list[Task], bar: ProgressBar) -> Iterator[Reading]:
             done += task.source.bookmark.stat[0]
             bar.show(task.file.shown, done)
 
-    events = _one_ahead(every_event())
+    events = _ahead(every_event())
     for task in tasks:
         yield task, _through_end(events)
 
@@ -64,12 +65,12 @@ def _through_end(events: Iterator[Event]) -> Iterator[Event]:
             return
 
 
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Parse the next batch while the last is written; Polars and DuckDB both release the interpreter."""
+def _ahead(items: Iterator[Item], depth: int = 3) -> Iterator[Item]:
+    """Parse the next batches while the last are written; Polars and DuckDB both release the interpreter."""
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+        coming = deque(thread.submit(next, items, None) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, items, None))
             yield item
 
 

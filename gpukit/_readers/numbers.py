@@ -21,6 +21,13 @@ def text_or_null(text: pl.Expr) -> pl.Expr:
     return pl.when(~is_missing(text)).then(text.str.strip_chars())
 
 
+def converted(cells: pl.Series, conversion: pl.Expr) -> pl.Series:
+    """`conversion` of each cell, worked out once where all are the same, as a model or a size usually is."""
+    if len(cells) > 1000 and cells.head(64).n_unique() == 1 and cells.eq_missing(cells.head(1)).all():
+        return converted(cells.head(1), conversion).new_from_index(0, len(cells))
+    return cells.to_frame().select(conversion).to_series()
+
+
 def number(text: str | None, decimal_comma: bool = False) -> float | None:
     """One cell, with any unit after it dropped; None if it is no number.
 
@@ -74,4 +81,4 @@ def _parse_like_the_first(cells: pl.Series) -> pl.Series:
         cell = cell.str.strip_chars_start(" ")
     if plain and plain[2]:
         cell = cell.str.strip_suffix(plain[2])
-    return cells.to_frame().select(cell.cast(pl.Float64, strict=False)).to_series()
+    return converted(cells, cell.cast(pl.Float64, strict=False))

@@ -47,10 +47,12 @@ class Database:
             stack.enter_context(locking.turn(self.path))
             if not self._exists():
                 self._create()
-            # Opening to write may already change the file, so a newer format must be found out before.
-            with locking.open_file(self.path, read_only=True) as connection:
-                meta = schema.read_meta(connection, self.path)
+            if Path(f"{self.path}.wal").exists():
+                # Opening to write would merge that log into the file, so a newer format is refused before.
+                with locking.open_file(self.path, read_only=True) as connection:
+                    schema.read_meta(connection, self.path)
             connection = stack.enter_context(locking.open_file(self.path, read_only=False))
+            meta = schema.read_meta(connection, self.path)
             stack.enter_context(self._sharing(connection, meta))
             if not schema.is_current(meta):
                 with transaction(connection):

@@ -40,7 +40,9 @@ def _within(stretches: str, table: str) -> str:
 
 def _unflag(connection: Connection, table: str) -> None:
     if connection.execute(f"from _{table} where duplicate limit 1").fetchall():
-        stale = f"select place from ({samples.stored(table)}) r where duplicate and {_within('_stale', table)}"
+        stale = (
+            f"select place from ({samples.stored(table)}) r where duplicate and {_within('_stale', table)}"
+        )
         connection.execute(f"update _{table} set duplicate = null where rowid in ({stale})")
 
 

@@ -22,7 +22,9 @@ def take_in(connection: Connection, table: str, files: list[str]) -> None:
     """Move rows from Parquet files into the database."""
     for file in files:
         append(connection, table, pl.read_parquet(file, glob=False, hive_partitioning=False))
-    connection.execute("update _extents set parquet_path = null where list_contains(?, parquet_path)", [files])
+    connection.execute(
+        "update _extents set parquet_path = null where list_contains(?, parquet_path)", [files]
+    )
     declare_live_views(connection)
 
 
@@ -88,7 +90,7 @@ def _with_device_numbers(connection: Connection, rows: pl.DataFrame) -> pl.DataF
     # Most labels are the same throughout a batch, and comparing is far quicker than hashing.
     varies = rows.select(pl.col(names).ne_missing(pl.col(names).first()).any()).row(0)
     keys = [name for name, differs in zip(names, varies, strict=True) if differs] or names[:1]
-    devices = rows.select(keys).unique(maintain_order=True)
+    devices = rows.select(keys).unique()
     devices = devices.join(rows.head(1).select(names).drop(keys), how="cross") if keys != names else devices
     numbers = _numbered(connection, devices).select(*keys, "device")
     placed = rows.select(keys).join(numbers, on=keys, how="left", nulls_equal=True, maintain_order="left")
@@ -101,7 +103,9 @@ def _numbered(connection: Connection, devices: pl.DataFrame) -> pl.DataFrame:
     same = " and ".join(f"seen.{name} is not distinct from d.{name}" for name in DEVICE_LABELS)
     devices = pl.concat([none, devices], how="diagonal_relaxed")
     with registered(connection, seen=devices):
-        known = pl.DataFrame(connection.sql(f"select seen.*, device from seen left join _gpu_devices d on {same}"))
+        known = pl.DataFrame(
+            connection.sql(f"select seen.*, device from seen left join _gpu_devices d on {same}")
+        )
     if not known["device"].has_nulls():
         return known
     ((last,),) = connection.execute("select coalesce(max(device), 0) from _gpu_devices").fetchall()

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from gpukit._report import anonymous
 from tests.smi_logs import samples, smi_log, total
 
 distributed = pytest.importorskip("distributed")
@@ -49,6 +50,18 @@ def test_the_same_as_a_local_ingest_as_logs_grow_and_go(client, new_fleet, logs,
     assert total(spread, "_gpu_samples") < total(spread) / 5, "most rows are served from Parquet"
     spread.remove(logs)
     assert (total(spread), list(spread.path.parent.glob("*.parts/*"))) == (0, [])
+
+
+def test_an_anonymized_copy_takes_in_the_rows_of_parquet_files(client, fleet, logs, tmp_path):
+    fleet.ingest(logs, scheduler=client)
+    (folder := tmp_path / "copy").mkdir()
+    scope, _ = anonymous.copy(fleet._scope, folder)
+    by_host = (
+        "select host, count(*) as n, sum(util_pct) as total from gpu_samples group by all order by total"
+    )
+    real, renamed = fleet.sql(by_host), scope.frame(by_host)
+    assert renamed.drop("host").equals(real.drop("host"))
+    assert set(renamed["host"]).isdisjoint(real["host"])
 
 
 def test_a_killed_worker_loses_nothing(client, new_fleet, logs):

@@ -10,6 +10,7 @@ import pytest
 from gpukit._causes import examine
 from gpukit._store.frames import insert
 from gpukit._store.refresh import refresh
+from gpukit._store.samples import append
 from gpukit._store.transaction import transaction
 
 START = datetime(2025, 3, 3, tzinfo=UTC)
@@ -114,7 +115,7 @@ class Lab:
             for table, frames in self._tables().items():
                 rows = pl.concat(frames, how="diagonal_relaxed").with_row_index("line")
                 rows = rows.with_columns(source_id=self._sources)
-                insert(connection, table, rows.drop("host") if table == "_train_steps" else rows)
+                append(connection, table[1:], rows.drop("host") if table == "_train_steps" else rows)
                 if "ts" in rows.columns:
                     spans = rows.group_by("cluster", "host").agg(first_at=pl.min("ts"), last_at=pl.max("ts"))
                     spans = spans.with_columns(table_name=pl.lit(table))

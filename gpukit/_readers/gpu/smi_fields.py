@@ -4,6 +4,7 @@ import polars as pl
 
 from gpukit._readers.delimited import simplify
 from gpukit._readers.log import Log
+from gpukit._readers.numbers import converted
 
 # In order of preference. Names are as `simplify` leaves them.
 MEASURES = {
@@ -56,7 +57,7 @@ def to_columns(log: Log, cells: pl.DataFrame, fields: list[str]) -> pl.DataFrame
     columns: dict[str, pl.Series] = {"line": cells["line"]}
     for column, choices in LABELS.items():
         if found := [named[field] for field in choices if field in named]:
-            columns[column] = found[0].str.strip_chars()
+            columns[column] = converted(found[0], pl.first().str.strip_chars())
     if "date" in named and "time" in named and "timestamp" not in named:
         columns["ts"] = named["date"].str.strip_chars() + " " + columns["ts"]
     for column, choices in MEASURES.items():

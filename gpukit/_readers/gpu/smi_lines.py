@@ -58,7 +58,7 @@ def _plain_rows(layout: Layout, block: Block) -> Segment | None:
         return None
     cells, others = split_block(block, layout.separator, len(layout.fields))
     probe = cells[str(next(place for place, field in enumerate(layout.fields) if field in MEASURE_FIELDS))]
-    plain = others.is_empty() and not probe.str.contains(r"^[^\[]*[A-Za-z]{4}|:").any()
+    plain = others.is_empty() and not probe.unique().str.contains(r"^[^\[]*[A-Za-z]{4}|:").any()
     return Segment(layout.fields, cells, markers) if plain else None
 
 
