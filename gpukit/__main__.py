@@ -11,7 +11,7 @@ def main() -> None:
 
         sys.exit(collect(sys.argv[2:]))
     if sys.argv[1:2] == ["ingest"]:
-        # Polars returns freed memory after half a second, and faulting it in again takes a fifth of an ingest.
+        # Polars returns freed memory after half a second, and faulting it in again slows an ingest.
         os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
     from gpukit._cli import run
 

@@ -44,12 +44,12 @@ def test_a_later_log_may_bring_a_new_measure(ingest_text):
 def test_a_file_read_again_may_bring_a_new_measure(ingest_text, tmp_path):
     fleet = ingest_text(WARM.replace("temperature.gpu", "fan.speed"), "a.csv")
     fields = "timestamp,index,utilization.gpu,temperature.gpu"
-    assert fleet.ingest(tmp_path / "a.csv", fields=fields).ok
+    assert fleet.ingest(tmp_path / "logs" / "a.csv", fields=fields).ok
     assert fleet.sql("select util_pct, temp_c from gpu_samples").rows() == [(7, 61)]
 
 
 def test_a_removed_log_leaves_no_name_of_its_host(ingest_text, tmp_path):
     ingest_text(smi_log(0, 5), "a.csv")
     fleet = ingest_text(smi_log(0, 5, salt=1), "b.csv")
-    fleet.remove(tmp_path / "a.csv")
+    fleet.remove(tmp_path / "logs" / "a.csv")
     assert fleet.sql("select distinct host from _gpu_devices").rows() == [("b",)]
