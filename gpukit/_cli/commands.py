@@ -92,7 +92,9 @@ def ingest(
     start: Annotated[
         Text, _text("Time of the first report, for a file with no clock.", metavar="TIME")
     ] = None,
-    interval: Annotated[float | None, _text("Time between reports, with --start.", metavar="SECONDS")] = None,
+    interval: Annotated[
+        float | None, _text("Time between reports, after --start or a date line.", metavar="SECONDS")
+    ] = None,
     gpus_per_node: Annotated[
         int | None, _text("For a log with no device column or GPU count.", metavar="N")
     ] = None,

@@ -80,7 +80,7 @@ class Clock:
     def _parse_any(self, stamps: pl.Series) -> pl.DataFrame:
         epochs = stamps.str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
         stamps, numeric = stamps.filter(epochs.is_null()), stamps.filter(epochs.is_not_null())
-        parts = take_apart(stamps)
+        parts = take_apart(stamps, self._zone)
         year, month, day = (
             pl.when("year_first").then(pl.nth(default)).otherwise(pl.nth(place))
             for default, place in enumerate(PLACES[self._order(parts)])

@@ -1,5 +1,8 @@
 """Written times taken apart, in any of the spellings that tools, locales and spreadsheets use."""
 
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 import polars as pl
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -45,7 +48,7 @@ DATE_LINE = (
 )
 
 
-def take_apart(stamps: pl.Series) -> pl.DataFrame:
+def take_apart(stamps: pl.Series, zone: str) -> pl.DataFrame:
     """Per stamp: the date's parts `a`, `b`, `c` as written, `mark` between them, `year_first` where the
     spelling settles the order, `seconds` into the day, and `offset_s` from UTC where one is written."""
     text = pl.col("text")
@@ -70,7 +73,7 @@ def take_apart(stamps: pl.Series) -> pl.DataFrame:
         year_first=(first.str.len_chars() > 2)
         | _first("mark", "numeric").is_in(["年", "년"]).fill_null(True),
         seconds=_seconds_into_day(),
-        offset_s=_offset(),
+        offset_s=_offset(_abbreviations(zone)),
     )
 
 
@@ -95,8 +98,18 @@ def _seconds_into_day() -> pl.Expr:
     return pl.when(valid).then(hour * 3600 + minute * 60 + second).when(date_alone).then(0.0)
 
 
-def _offset() -> pl.Expr:
+def _abbreviations(zone: str) -> dict[str, int]:
+    """Less those to which the file's zone gives another meaning, as Manila does to PST."""
+    hours = dict(_ZONE_HOURS)
+    for season in (datetime(2025, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)):
+        name, offset = season.strftime("%Z").lower(), season.utcoffset()
+        if name in hours and offset != timedelta(hours=hours[name]):
+            del hours[name]
+    return hours
+
+
+def _offset(zone_hours: dict[str, int]) -> pl.Expr:
     written = _whole(pl.col("offset_h")) * 3600 + _whole(pl.col("offset_m")).fill_null(0) * 60
-    named = pl.col("text").str.extract(rf"(?:\d| )({'|'.join(_ZONE_HOURS)})\b")
+    named = pl.col("text").str.extract(rf"(?:\d| )({'|'.join(zone_hours)})\b")
     signed = pl.when(pl.col("sign") == "-").then(-written).otherwise(written)
-    return pl.coalesce(signed, named.replace_strict(_ZONE_HOURS, default=None, return_dtype=pl.Int64) * 3600)
+    return pl.coalesce(signed, named.replace_strict(zone_hours, default=None, return_dtype=pl.Int64) * 3600)

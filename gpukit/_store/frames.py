@@ -1,5 +1,6 @@
 """Polars frames into and out of DuckDB, through Arrow's C interface and so without pyarrow."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 from duckdb import DuckDBPyRelation
+
+_FOREIGN = re.compile(r"\b(?:INTERVAL|UNION|VARIANT|TIME WITH TIME ZONE)\b")
 
 
 class _Stream:
@@ -42,25 +45,25 @@ def fetch(connection: Connection, sql: str) -> pl.DataFrame:
     if relation is None:
         return pl.DataFrame()
     kinds = [str(kind) for kind in relation.types]
-    if len(set(relation.columns)) == len(kinds) and not any(map(_is_foreign, kinds)):
+    columns = [_portable(place, kind) for place, kind in enumerate(kinds, 1)]
+    if len(set(relation.columns)) == len(kinds) and not any("::" in column for column in columns):
         return pl.DataFrame(relation)
     names = _distinct(relation.columns)
-    frame = pl.DataFrame(relation.project(", ".join(_portable(i, kind) for i, kind in enumerate(kinds, 1))))
+    frame = pl.DataFrame(relation.project(", ".join(f"{c} as c{i}" for i, c in enumerate(columns))))
     frame.columns = names
     spans = [name for name, kind in zip(names, kinds, strict=True) if kind == "INTERVAL"]
     return frame.with_columns(pl.col(name).cast(pl.Duration("us")) for name in spans)
 
 
-def _is_foreign(kind: str) -> bool:
-    return "INTERVAL" in kind or kind == "HUGEINT" or kind.startswith("DECIMAL")
-
-
 def _portable(place: int, kind: str) -> str:
-    """Sums of integers as integers, decimals as floats, and intervals in a form that Polars can take."""
+    """Sums of integers as integers, decimals as floats, and what Polars has no type for as text."""
     if kind == "INTERVAL":
-        return f"(epoch(#{place}) * 1e6)::bigint as c{place}"
-    target = "bigint" if kind == "HUGEINT" else "varchar" if "INTERVAL" in kind else "double"
-    return f"#{place}::{target} as c{place}" if _is_foreign(kind) else f"#{place} as c{place}"
+        return f"(epoch(#{place}) * 1e6)::bigint"
+    if _FOREIGN.search(kind):
+        return f"#{place}::varchar"
+    if number := re.fullmatch(r"(?:(HUGEINT)|DECIMAL\([\d, ]+\))((?:\[\d*\])*)", kind):
+        return f"#{place}::{'bigint' if number[1] else 'double'}{number[2]}"
+    return f"#{place}"
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -47,8 +47,6 @@ def test_a_list_of_paths_gets_advice(fleet):
         "'infinity'::timestamptz",
         "'-infinity'::date",
         "'12345-01-01'::timestamp",
-        "union_value(a := 1)",
-        "1::variant",
     ],
 )
 def test_a_value_that_python_cannot_hold_is_explained(fleet, value):

@@ -185,3 +185,16 @@ def test_too_few_fields_are_named(ingest_text):
 def test_a_spreadsheets_day_number_is_not_taken_for_1970(ingest_text):
     fleet = ingest_text("timestamp,utilization.gpu\n46381.48,5\n")
     assert (total(fleet), rejected(fleet)) == (0, [2])
+
+
+@pytest.mark.parametrize("block_bytes", [40, 1 << 20])
+def test_an_interval_times_the_ticks_after_a_date_line(ingest_text, monkeypatch, block_bytes):
+    monkeypatch.setattr("gpukit._readers.blocks.BLOCK_BYTES", block_bytes)
+    loop = "index, utilization.gpu [%]\n" + "0, 1 %\n1, 2 %\n" * 3
+    fleet = ingest_text("".join(f"2026-03-02 {hour}:00:00\n{loop}" for hour in (10, 12)), interval_s=60)
+    assert samples(fleet, "ts, gpu") == [
+        (datetime(2026, 3, 2, hour, minute, tzinfo=UTC), gpu)
+        for hour in (10, 12)
+        for minute in range(3)
+        for gpu in "01"
+    ]

@@ -98,3 +98,9 @@ def test_a_time_in_the_skipped_hour_is_kept_with_a_warning():
 )
 def test_numbers(text, value):
     assert number(text) == value
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("Asia/Manila", 2), ("America/Los_Angeles", 18), ("UTC", 18)])
+def test_the_files_zone_decides_an_abbreviation_that_it_uses(zone, hour):
+    times, _ = read("Mon Mar  2 10:00:00 PST 2026", timezone=zone)
+    assert times == [datetime(2026, 3, 2, hour, tzinfo=UTC)]

@@ -287,6 +287,17 @@ def test_old_gres_and_memory_columns(read):
     ]
 
 
+def test_gpus_per_node_on_an_unknown_number_of_nodes_are_unknown(read):
+    bare = {"AllocTRES": "", "NodeList": ""}
+    jobs = read(export(*(bare | {"ReqGRES": cell} for cell in ("gpu:2", "tmp:1G,g+", "tmp:1G", ""))))
+    assert jobs.rows("gpus") == [None, None, 0, 0]
+
+
+def test_other_makers_cards_count_as_gpus(read):
+    jobs = read(export({"AllocTRES": "cpu=4,gres/npu=8,node=1"}, {"AllocTRES": "gres/dcu:z100=2,gres/dcu=2"}))
+    assert jobs.rows("gpus", "gpu_model") == [(8, None), (2, "z100")]
+
+
 @pytest.mark.parametrize(
     ("tasks", "expected"),
     [("[7-8%1]", [7, 8]), ("[1-5:2,9]", [1, 3, 5, 9]), ("[1,3,1...]", [1, 3]), ("[1,3,1", [1, 3])],

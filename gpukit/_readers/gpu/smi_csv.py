@@ -52,18 +52,18 @@ def read(log: Log) -> Iterator[Rows]:
 def _samples(log: Log, segment: Segment) -> pl.DataFrame:
     cells = _without_cut_value(log, segment.cells) if log.torn else segment.cells
     rows = _without_strays(log, to_columns(log, cells, segment.fields), cells)
-    dated_by_lines = "ts" not in rows
-    if not dated_by_lines:
+    no_stamps = "ts" not in rows
+    if not no_stamps:
         rows = _with_times(log, rows)
-    if "gpu" in rows and not dated_by_lines:
+    if "gpu" in rows and not no_stamps:
         return _with_tidy_labels(rows)
     rows = _mark_openings(log, rows, segment.markers)
     if "gpu" not in rows and len(rows):
         ticks = Ticks(**log.state["ticks"]) if "ticks" in log.state else find_ticks(log, rows)
         rows = rows.with_columns(gpu=ticks.number(rows).cast(pl.String))
         log.state["ticks"] = asdict(ticks)
-    if dated_by_lines and len(rows):
-        rows = _date_first_tick(log, rows)
+    if no_stamps and len(rows):
+        rows = _dated_by_lines(log, rows)
     return _with_tidy_labels(rows).drop("opens", "dated")
 
 
@@ -137,20 +137,28 @@ def _mark_openings(log: Log, rows: pl.DataFrame, markers: pl.DataFrame | None) -
     return rows
 
 
-def _date_first_tick(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
-    """A date line times the tick that follows it. A loop that runs on after that has no clock."""
-    carried_us, carried = log.state.get("tick", (None, []))
+def _dated_by_lines(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
+    """A date line times the tick that follows it. A loop that runs on after that needs `--interval`."""
+    carried_us, carried = log.state.get("tick", (None, {}))
     if carried_us is None and rows["dated"].null_count() == len(rows):
         return rows
-    device = pl.concat_str(pl.col(name).fill_null("") for name in ("host", "gpu") if name in rows)
-    spell = pl.col("dated").is_not_null().cum_sum()
-    rows = rows.with_columns(device=device, spell=spell)
-    first = pl.col("device").is_first_distinct().over("spell") & ((spell > 0) | ~device.is_in(carried))
-    moment = pl.col("dated").forward_fill().fill_null(pl.lit(carried_us, pl.Int64).cast(UTC_TIME))
+    device, spell, nth = pl.col("device"), pl.col("spell"), pl.col("nth")
+    rows = rows.with_columns(
+        device=pl.concat_str(pl.col(name).fill_null("") for name in ("host", "gpu") if name in rows),
+        spell=pl.col("dated").is_not_null().cum_sum(),
+    )
+    earlier = device.replace_strict(carried, default=0, return_dtype=pl.Int64) * (spell == 0)
+    rows = rows.with_columns(nth=pl.int_range(pl.len()).over("spell", "device") + earlier)
+    moment = pl.col("dated").dt.epoch("us").forward_fill().fill_null(pl.lit(carried_us, pl.Int64))
     last = rows.filter(spell == spell.max())
-    devices = {*last["device"].unique().head(MOST_GPUS << 10), *(carried if last["spell"][0] == 0 else ())}
-    log.state["tick"] = (rows.select(moment.dt.epoch("us")).to_series()[-1], sorted(devices))
-    return rows.with_columns(ts=pl.when(first).then(moment)).drop("device", "spell")
+    counts = last.group_by("device").agg(nth.max() + 1).sort("device").head(MOST_GPUS << 10)
+    log.state["tick"] = (
+        rows.select(moment).to_series()[-1],
+        (carried if last["spell"][0] == 0 else {}) | dict(counts.iter_rows()),
+    )
+    interval = log.options.interval_s
+    elapsed = (nth * interval * 1e6).round().cast(pl.Int64) if interval else pl.when(nth == 0).then(0)
+    return rows.with_columns(ts=(moment + elapsed).cast(UTC_TIME)).drop("device", "spell", "nth")
 
 
 def _events(log: Log, errors: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:

@@ -140,9 +140,7 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
     gpus, model = either("gpus"), either("gpu_model")
     if {"allocgres", "reqgres"} & set(rows.columns):
         old_gpus, old_model = _gres_before_tres(rows, nodes)
-        gpus = old_gpus.zip_with(
-            (old_gpus > gpus.fill_null(-1)).fill_null(False) & (gpus.fill_null(0) == 0), gpus
-        )
+        gpus = old_gpus.zip_with(gpus.fill_null(0) == 0, gpus)
         model = model.fill_null(old_model)
     # Old versions leave GPUs out of ReqTRES.
     requested = asked["gpus"].set(((asked["gpus"] == 0) & (gpus > 0)).fill_null(False), None)
@@ -161,12 +159,11 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
 
 def _gres_before_tres(rows: pl.DataFrame, nodes: pl.Series) -> tuple[pl.Series, pl.Series]:
     """AllocGRES is the job's total, and ReqGRES is per node unless it says otherwise."""
-    request = first_of(rows, "reqgres")
-    held = resources(first_of(rows, "allocgres"), notation.parse_gres)
-    asked = resources(request, notation.parse_gres)
-    per_job = request.str.contains("(?i)per_job").fill_null(False)
-    total = asked["gpus"].zip_with(per_job, asked["gpus"] * nodes)
-    gpus = held["gpus"].replace(0, None).fill_null(total).fill_null(0)
+    allocation, request = (first_of(rows, name).fill_null("") for name in ("allocgres", "reqgres"))
+    held, asked = (resources(cells, notation.parse_gres) for cells in (allocation, request))
+    is_total = request.str.contains("(?i)per_job") | asked["gpus"].eq_missing(0)
+    total = asked["gpus"].zip_with(is_total, asked["gpus"] * nodes)
+    gpus = held["gpus"].zip_with((held["gpus"].fill_null(0) > 0) | total.eq_missing(0), total)
     return gpus, held["gpu_model"].fill_null(asked["gpu_model"])
 
 

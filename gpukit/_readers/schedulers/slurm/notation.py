@@ -14,6 +14,7 @@ from gpukit._readers.schedulers.mig import card_share
 MAX_HOSTS = 200_000
 _MIB = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2, "p": 1024**3}
 _AMOUNT = re.compile(r"(\d{1,15}(?:\.\d+)?)([kmgtp]?)", re.ASCII)
+_OTHER_CARDS = re.compile(r"gres/(?:npu|dcu|mlu|hpu)\b")  # Ascend, Hygon, Cambricon, Gaudi
 _GRES = re.compile(
     r"(?:per_[a-z]+:)?(?:gres[/:])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d{1,9}))?"
 )
@@ -61,7 +62,7 @@ def resources(cells: pl.Series, parse: Callable[[str], Resources]) -> pl.DataFra
 @lru_cache(maxsize=1 << 16)
 def parse_tres(text: str) -> Resources:
     """`cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G,node=1`. The untyped count is the total of the typed ones."""
-    items = text.lower().replace(" ", "").split(",")
+    items = _OTHER_CARDS.sub("gres/gpu", text.lower().replace(" ", "")).split(",")
     was_cut = text.endswith("+") or "=" not in items[-1] or items[-1].endswith("=")
     amounts = dict(item.partition("=")[::2] for item in items[: -1 if was_cut else None])
     typed = {key[9:]: _count(value) or 0 for key, value in amounts.items() if key.startswith("gres/gpu:")}
