@@ -1,10 +1,6 @@
-"""Demand over time, and sorted by size: the demand curve and its load-duration curve."""
+"""Demand over time."""
 
-from dataclasses import dataclass
-
-import polars as pl
-
-from gpukit._analysis.spans import changes_sql, levels_sql
+from gpukit._analysis.spans import changes_sql
 from gpukit._analysis.window import Window, no_history, window
 from gpukit._errors import UsageError, suggest
 from gpukit._scope import Result, Scope
@@ -22,16 +18,6 @@ _CURVES = {
 _QUEUES = {"pending": "pending_gpus", "pending_jobs": "pending_jobs"}
 
 
-@dataclass(frozen=True)
-class Cover:
-    """A fleet against the GPUs wanted."""
-
-    time_share: float  # in which it is large enough
-    used_share: float  # by the work that fits in it
-    median_gpus: float
-    p95_gpus: float
-
-
 def step_for(period: Window, finest: str | None = None) -> str:
     """The finest step that a chart of `period` can hold. One that is asked for may be more crowded."""
     steps = list(_STEPS)[list(_STEPS).index(finest) if finest else 0 :]
@@ -42,7 +28,6 @@ def demand_curve(
     scope: Scope,
     step: str | None = None,
     *,
-    by_pool: bool = False,
     measures: tuple[str, ...] = ("allocated", "pending", "pending_jobs", "wanted"),
 ) -> Result:
     """Mean GPUs in each step of the site's calendar, over the `hours` of it on record; NULL in a gap."""
@@ -63,7 +48,7 @@ def demand_curve(
     areas = ", ".join(f"{cell} * sum({n}) over in_time - coalesce({n}_late, 0) as {n}" for n in names)
     means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in names[1:])
     # A change counts for the rest of its cell and all of each later one, so only cells are sorted.
-    result = scope.query(f"""{changes_sql(scope, measures)},
+    result = scope.query(f"""{changes_sql(scope, measures, fine=cell < 3600)},
 moves as (
     select cluster, pool, floor((t - {origin}) / {cell})::bigint as cell, {moves}
     from changes group by cluster, pool, cell
@@ -79,7 +64,7 @@ areas as (
     window in_time as (partition by cluster, pool order by cell)
 ),
 means as (select cluster, pool, ts, round(sum(on_record), 3) / 3600 as hours, {means} from areas group by all)
-select {"cluster, pool, " if by_pool else ""}ts, coalesce(max(hours), 0) as hours,
+select ts, coalesce(max(hours), 0) as hours,
     sum(installed) as capacity_gpus,
     sum(installed - least(coalesce(down, 0), installed)) as available_gpus,
     {", ".join(curves)}
@@ -87,53 +72,3 @@ from means group by all order by all""")
     if result.data.is_empty():
         raise no_history(scope)
     return result
-
-
-def load_duration(
-    scope: Scope, *, by_pool: bool = False, curves: tuple[str, ...] = tuple(_CURVES), points: int = 100
-) -> Result:
-    """The GPUs that each curve reached for each `time_share`: 0 gives the peak, 0.05 the 95th percentile.
-
-    `allocated` were held, `demand` held or waited for, and `wanted` held had each job started at once.
-    """
-    keys = "cluster, pool, " if by_pool else ""
-    measures = tuple(dict.fromkeys(name for curve in curves for name in _CURVES[curve][1]))
-    times = "\n    union all\n    ".join(
-        f"select {keys}'{curve}' as curve, {_CURVES[curve][0]} as gpus, sum(seconds) as seconds "
-        "from levels group by all"
-        for curve in curves
-    )
-    result = scope.query(f"""{levels_sql(scope, measures, by_pool=by_pool)},
-times as (
-    {times}
-),
-ranked as (
-    select *, 1 - sum(seconds) over (partition by {keys}curve order by gpus desc)
-        / sum(seconds) over (partition by {keys}curve) as below
-    from times
-),
-shares as (
-    select *, point / {points} as time_share, greatest(1 - time_share - 1e-12, 1e-12) as below
-    from (select distinct {keys}curve from times), range({points + 1}) points(point)
-)
-select {keys}time_share,
-    {", ".join(f"max(gpus) filter (curve = '{curve}') as {curve}_gpus" for curve in curves)}
-from shares asof join ranked using ({keys}curve, below)
-group by all order by all""")
-    if result.data.is_empty():
-        raise no_history(scope)
-    return result
-
-
-def cover(curves: pl.DataFrame, gpus: float) -> Cover:
-    """What `gpus` would cover of the frame that `load_duration` gives."""
-    if not gpus > 0:
-        raise UsageError(f"`gpus` is {gpus}; give a number above 0.")
-    wanted = pl.col("wanted_gpus")
-    figures = curves.select(
-        time_share=1 - pl.col("time_share").filter(wanted <= gpus).min().fill_null(1),
-        used_share=wanted.clip(upper_bound=gpus).rolling_mean(2).mean() / gpus,
-        median_gpus=wanted.filter(time_share=0.5).first(),
-        p95_gpus=wanted.filter(time_share=0.05).first(),
-    )
-    return Cover(**figures.row(0, named=True))

@@ -107,7 +107,7 @@ unserved as (
     union all
     select r.cluster, r.pool, gpus * least(coalesce(owner_s, pool_s), time_limit_s) / 86400,
         state is distinct from 'pending', epoch_us(queued_at) / 1e6, 'infinity'::double
-    from runs r join clusters using (cluster)
+    from runs r
     join owners o on (o.cluster, o.pool, o.user_name) is not distinct from (r.cluster, r.pool, r.user_name)
     where started_at is null and (state = 'pending' or censored_wait_s > target_wait_s)
 ),

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
 from gpukit import _words as words
-from gpukit._analysis.spans import levels_sql
-from gpukit._analysis.window import no_history
+from gpukit._analysis.levels import levels, reached
+from gpukit._analysis.spans import spans_sql
 from gpukit._scope import Scope
 
 
@@ -16,7 +18,6 @@ class MeanPeak:
     mean_gpus: float
     peak_gpus: float  # reached 1% of the time, since one burst of submissions is no peak to size on
     highest_gpus: float
-    capacity_gpus: float | None  # mean installed
     above_mean_share: float  # of the time: a fleet sized on the mean would queue
     idle_at_peak_share: float | None  # of a fleet sized on the peak
     above_capacity_share: float | None
@@ -33,33 +34,35 @@ class MeanPeak:
 
 
 def mean_peak(scope: Scope) -> MeanPeak:
-    data = scope.frame(f"""{levels_sql(scope, ("wanted",), by_pool=False)},
-overall as (select sum(seconds) as total_s, sum(wanted * seconds) / sum(seconds) as mean_gpus from levels),
-peak as (
-    select max(wanted) as peak_gpus
-    from (select wanted, sum(seconds) over (order by wanted desc) as above_s from levels), overall
-    where above_s > total_s / 100
-),
+    spent = levels(scope, "wanted")
+    peak = reached(spent, [0.01]).item()
+    wanted, seconds = pl.col("gpus"), pl.col("seconds")
+
+    def mean(value: pl.Expr) -> pl.Expr:
+        return (value * seconds).sum() / seconds.sum()
+
+    figures = spent.select(
+        days=seconds.sum() / 86400,
+        mean_gpus=mean(wanted),
+        peak_gpus=peak,
+        highest_gpus=wanted.max(),
+        above_mean_share=mean(wanted > mean(wanted) + 1e-6),
+        idle_at_peak_share=1 - mean(wanted.clip(upper_bound=peak)) / peak if peak else None,
+        above_capacity_share=pl.when(pl.col("installed").count() > 0).then(
+            mean(wanted > pl.col("installed"))
+        ),
+    ).row(0, named=True)
+    jobs, busiest, longest = scope.frame(f"""{spans_sql(scope, ())},
 daily as (
     select date_trunc('day', to_timestamp(quarter * 900)) as day, sum(jobs) as jobs,
         max(longest_s) as longest_s
     from (
-        select epoch_us(least(queued_at, started_at)) // 900000000 as quarter, count(*) as jobs,
+        select epoch_us(wanted_since) // 900000000 as quarter, count(*) as jobs,
             max(epoch_us(held_until) - epoch_us(started_at)) / 1e6 as longest_s
-        from work join covered using (cluster, pool)
-        where least(queued_at, started_at) between since and until
+        from work join covered using (cluster, pool) where wanted_since between since and until
         group by all
     ) group by all
 )
-select total_s / 86400 as days, mean_gpus, peak_gpus, max(wanted) as highest_gpus,
-    sum(installed * seconds) / sum(seconds) filter (installed is not null) as capacity_gpus,
-    sum(seconds * (wanted > mean_gpus + 1e-6)::int) / total_s as above_mean_share,
-    1 - sum(least(wanted, peak_gpus) * seconds) / nullif(peak_gpus * total_s, 0) as idle_at_peak_share,
-    sum(seconds * (wanted > installed)::int) / total_s as above_capacity_share,
-    (select sum(jobs) from daily) * 86400 / greatest(total_s, 86400) as jobs_per_day,
-    (select max(jobs)::bigint from daily) as busiest_day_jobs,
-    (select max(longest_s) from daily) as longest_job_s
-from levels, overall, peak group by total_s, mean_gpus, peak_gpus""")
-    if data.is_empty():
-        raise no_history(scope)
-    return MeanPeak(**data.row(0, named=True))
+select sum(jobs), max(jobs), max(longest_s) from daily""").row(0)
+    per_day = jobs and jobs / max(figures["days"], 1)
+    return MeanPeak(**figures, jobs_per_day=per_day, busiest_day_jobs=busiest, longest_job_s=longest)

@@ -2,13 +2,14 @@
 
 from gpukit._analysis.window import covered_sql
 from gpukit._scope import Scope
+from gpukit._store.quoting import literal
 
 # The stretches of a job's life, and what it adds to each measure during them.
 _FROM_JOBS = {
     ("started_at", "held_until"): {"allocated": "gpus", "running_jobs": "1"},
     ("queued_at", "waited_until"): {"pending": "gpus", "pending_jobs": "1"},
     # Had it started at once. Unlike `pending`, this counts a job's work only once.
-    ("least(queued_at, started_at)", "wanted_until"): {"wanted": "gpus"},
+    ("wanted_since", "wanted_until"): {"wanted": "gpus"},
 }
 _FROM_SAMPLES = {
     "allocated": "allocated_gpus",
@@ -18,25 +19,29 @@ _FROM_SAMPLES = {
     "wanted": "allocated_gpus + coalesce(pending_gpus, 0)",
 }
 _KNOWN = {"wanted": "has_allocated", "running_jobs": "basis = 'jobs'"}
-_JOB_FACTS = """user_name, state, time_limit_s, started_at, held_until, queued_at, censored_wait_s,
-    coalesce(started_at, make_timestamptz(epoch_us(queued_at) + (censored_wait_s * 1e6)::bigint))
-        as waited_until,
-    make_timestamptz(epoch_us(held_until) - epoch_us(started_at) + epoch_us(least(queued_at, started_at)))
-        as wanted_until"""
+_JOB_FACTS = """user_name, state, time_limit_s, target_wait_s, started_at, held_until, queued_at,
+    censored_wait_s, waited_until, wanted_since, wanted_until"""
 
 
-def spans_sql(scope: Scope, measures: tuple[str, ...], split: str | None = None) -> str:
+def spans_sql(
+    scope: Scope, measures: tuple[str, ...], split: str | None = None, *, fine: bool = False
+) -> str:
     """A `with` clause that defines `covered`, `work` (the selected GPU jobs) and `spans`.
 
     A span adds to `installed`, `down` or `measures` in a pool, from epoch second `t0` until `t1`. Each
     covered stretch is a span too, with `on_record` set and with 0 for what its log can tell, so that only
     the rest sums to NULL. `split` cuts everything at a unit of the calendar, which `period` then names.
+    Unless they must be `fine`, spans may be the means of whole hours.
     """
-    partial = bool(scope.selection.host or scope.selection.gpu_model)
-    whole = f"select *, null::double as most from ({covered_sql(scope)})"
+    covered = _covered(scope)
+    partial = bool(scope.selection.host) or (
+        bool(scope.selection.gpu_model) and scope.frame(f"select count(most) > 0 from ({covered})").item()
+    )
+    by_hour = measures and not (fine or partial or scope.selection.user) and _in_whole_hours(scope)
+    jobs = _from_hours(measures) if by_hour else _from_jobs(measures)
     zeros = "".join(f", if({_KNOWN.get(name, f'has_{name}')}, 0, null) as {name}" for name in measures)
     from_samples = "".join(f", {_FROM_SAMPLES[name]} as {name}" for name in measures)
-    return f"""with covered as ({_split(_part_of_pools(scope) if partial else whole, split)}),
+    return f"""with covered as ({_split(covered, split)}),
 work as {"" if partial else "not "}materialized ({_part_of_jobs(scope) if partial else _whole_jobs(scope)}),
 unclipped as (
     select cluster, pool, since, until, least(gpus, most) as installed
@@ -49,7 +54,7 @@ unclipped as (
     union all by name
     select cluster, pool, since, until, gpus as down from _outages where {scope.where("_outages")}
     union all by name
-    select cluster, pool, true as sampled, since, until{from_samples} from _pool_spells{_from_jobs(measures)}
+    select cluster, pool, true as sampled, since, until{from_samples} from _pool_spells{jobs}
 ),
 spans as (
     select cluster, pool, period, epoch_us(greatest(u.since, c.since)) / 1e6 as t0,
@@ -64,38 +69,26 @@ spans as (
 )"""
 
 
-def changes_sql(scope: Scope, measures: tuple[str, ...]) -> str:
+def changes_sql(scope: Scope, measures: tuple[str, ...], *, fine: bool) -> str:
     """`spans_sql`, and `changes`: by how much each column of `spans` moves at second `t`."""
     signed = ", ".join(f"direction * {n} as {n}" for n in ("on_record", "installed", "down", *measures))
-    return f"""{spans_sql(scope, measures)},
+    return f"""{spans_sql(scope, measures, fine=fine)},
 changes as (
     select cluster, pool, if(direction = 1, t0, t1) as t, {signed}
     from spans, (values (1), (-1)) ends(direction)
 )"""
 
 
-def levels_sql(scope: Scope, measures: tuple[str, ...], *, by_pool: bool) -> str:
-    """`changes_sql`, and `levels`: the `seconds` spent at each level of `installed` and `measures`."""
-    keys = "cluster, pool, " if by_pool else ""
-    names = ("on_record", "installed", *measures)
-    # A pool's changes add up to nothing, so one running sum serves them all. Over rows that are already
-    # sorted it streams, at a quarter of the cost of a window with an order of its own.
-    before = ", ".join(f"sum({n}) over (rows unbounded preceding) - coalesce({n}, 0) as {n}" for n in names)
-    return f"""{changes_sql(scope, measures)},
-steps as (
-    select {keys}t - lag(t) over () as seconds, {before}
-    from (
-        select {keys}t, {", ".join(names)} from changes
-        where (cluster, pool) in (select cluster, pool from covered where has_allocated) order by {keys}t
-    )
-),
-levels as (
-    select {keys}{", ".join(f"round({n}, 6) as {n}" for n in names[1:])}, seconds
-    from (
-        select {keys}{", ".join(names[1:])}, sum(seconds) as seconds
-        from steps where on_record > 0 and seconds > 0 group by all
-    )
-)"""
+def _in_whole_hours(scope: Scope) -> bool:
+    bounds = [bound for bound in (scope.selection.since, scope.selection.until) if bound]
+    on_the_hour = (f"date_trunc('hour', {literal(bound)}) = {literal(bound)}" for bound in bounds)
+    return not bounds or scope.frame(f"select {' and '.join(on_the_hour)}").item()
+
+
+def _from_hours(measures: tuple[str, ...]) -> str:
+    return f"""
+    union all by name
+    select cluster, pool, false as sampled, since, until, {", ".join(measures)} from _job_hours"""
 
 
 def _from_jobs(measures: tuple[str, ...]) -> str:
@@ -121,12 +114,14 @@ def _split(covered: str, unit: str | None) -> str:
 
 
 def _whole_jobs(scope: Scope) -> str:
-    chosen = scope.where("jobs", time=False)
-    return f"select cluster, pool, gpus, {_JOB_FACTS} from jobs where gpus > 0 and {chosen}"
+    chosen = scope.narrow(gpu_model=None).where("_gpu_jobs", time=False)
+    return f"select cluster, pool, gpus, {_JOB_FACTS} from _gpu_jobs where {chosen}"
 
 
-def _part_of_pools(scope: Scope) -> str:
-    """The covered stretches of pools that a host or model filter touches. `most` caps a part of a pool."""
+def _covered(scope: Scope) -> str:
+    """The covered stretches. `most` caps a pool of which a host or model filter takes only a part."""
+    if not (scope.selection.host or scope.selection.gpu_model):
+        return f"select *, null::double as most from ({covered_sql(scope)})"
     chosen = "false" if scope.selection.host else scope.where("_coverage")
     whole = f"(cluster, pool) in (select cluster, pool from _coverage where {chosen})"
     return f"""select *, if({whole}, null, chosen_gpus) as most
@@ -139,9 +134,9 @@ def _part_of_pools(scope: Scope) -> str:
 
 def _part_of_jobs(scope: Scope) -> str:
     """In a part of a pool, a job counts by the share of its hosts that are in that part."""
-    jobs = scope.narrow(host=None, gpu_model=None).where("jobs", time=False)
+    jobs = scope.narrow(host=None, gpu_model=None).where("_gpu_jobs", time=False)
     return f"""select cluster, pool, gpus * if(most is null, 1, host_share) as gpus, {_JOB_FACTS}
-    from jobs join (select distinct cluster, pool, most from covered) using (cluster, pool)
+    from _gpu_jobs join (select distinct cluster, pool, most from covered) using (cluster, pool)
     left join (
         select cluster, job_id, attempt, count(*) / any_value(host_count) as host_share
         from (select cluster, job_id, attempt, len(hosts) as host_count, unnest(hosts) as host from _jobs)
@@ -154,4 +149,4 @@ def _part_of_jobs(scope: Scope) -> str:
         )
         group by cluster, job_id, attempt
     ) using (cluster, job_id, attempt)
-    where jobs.gpus > 0 and (most is null or host_share > 0) and {jobs}"""
+    where (most is null or host_share > 0) and {jobs}"""

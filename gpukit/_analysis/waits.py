@@ -85,8 +85,7 @@ def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None)
         wait_s <= {target} as prompt,
         censored_s > {target} as overdue,
         gpus * (epoch_us(held_until) - epoch_us(started_at)) / 3.6e9 as held_gpu_hours
-    from jobs join (select cluster, target_wait_s from clusters)
-        using (cluster){calendar if by in PERIODS else ""}
+    from jobs{calendar if by in PERIODS else ""}
     where gpus is distinct from 0 and {scope.where("jobs")}
 )
 select {_key_columns(key)}count(wait_s) as jobs,

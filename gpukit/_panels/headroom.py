@@ -6,6 +6,7 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis import demand as curves
 from gpukit._analysis import headroom as analysis
+from gpukit._analysis import levels
 from gpukit._analysis.allocation import fleet_size
 from gpukit._analysis.mean_peak import mean_peak as mean_and_peak
 from gpukit._analysis.window import queued_pools, window
@@ -168,12 +169,12 @@ def _gpus(scope: Scope) -> Slider:
     return Slider("GPUs", 1, max(4, 3 * gpus), gpus)
 
 
-@panel("load_duration", gpus=_gpus)
+@panel("load_duration", gpus=_gpus, computed="the sum of the open spans at each moment, sorted by size")
 def load_duration(scope: Scope, gpus: float | None = None) -> Figure:
     """How much of the time each number of GPUs was wanted, and what a fleet of a given size would cover."""
     gpus = _gpus(scope).default if gpus is None else gpus
-    data, sql = curves.load_duration(queued_pools(scope), curves=("allocated", "wanted"), points=500)
-    cover = curves.cover(data, gpus)
+    data = levels.load_duration(queued_pools(scope), points=500)
+    cover = levels.cover(data, gpus)
     title = theme.title(
         f"With {words.count(gpus, 'GPU')}, demand is met {words.share(cover.time_share)} of the time",
         "Every moment of the period, sorted from the highest demand "
@@ -185,7 +186,6 @@ def load_duration(scope: Scope, gpus: float | None = None) -> Figure:
         f"time, and within {words.number(cover.p95_gpus)} for 95% of it.",
         chart=charts.load_duration(data, gpus, title),
         data=data,
-        sql=sql,
         notes=[
             _WANTED,
             *_left_out(scope),

@@ -34,7 +34,7 @@ def measure_fits(scope: Scope) -> Fits | None:
     names = ("on_record", "installed", "down", "allocated", "pending")
     moves = ", ".join(f"sum({name}) as {name}" for name in names)
     levels = ", ".join(f"round(sum({name}) over in_time, 6) as {name}" for name in names)
-    pools = scope.frame(f"""{changes_sql(scope, ("allocated", "pending"))},
+    pools = scope.frame(f"""{changes_sql(scope, ("allocated", "pending"), fine=True)},
 moves as (select pool, t, {moves} from changes group by all),
 levels as (
     select pool, t, lead(t) over in_time - t as seconds, {levels}

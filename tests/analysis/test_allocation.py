@@ -1,11 +1,14 @@
 import random
 
 import pytest
+from polars.testing import assert_frame_equal
 from pytest import approx
 
 from gpukit._analysis.allocation import allocation, capacity_warnings, over_capacity, pool_hours
-from gpukit._analysis.demand import demand_curve, load_duration
+from gpukit._analysis.demand import demand_curve
 from gpukit._analysis.equivalents import equivalent_hours
+from gpukit._analysis.headroom import gpu_days
+from gpukit._analysis.levels import load_duration
 from gpukit._analysis.window import previous, window
 from gpukit._errors import MissingDataError
 
@@ -114,13 +117,36 @@ def test_curves_equal_a_count_made_hour_by_hour(logs):
             sum(job[3] for job in jobs if 0 <= hour - job[0] < job[2] - job[1]) for hour in hours
         ],
     }
-    curve, ranked = demand_curve(scope, "hour").data, load_duration(scope).data
+    curve, ranked = demand_curve(scope, "hour").data, load_duration(scope)
     for name, levels in expected.items():
         assert curve[name].to_list() == levels
-        highest_first = sorted(levels, reverse=True)
+    for name in ("allocated_gpus", "wanted_gpus"):
+        highest_first = sorted(expected[name], reverse=True)
         assert ranked[name].to_list() == [highest_first[min(46, 47 * point // 100)] for point in range(101)]
-    alone = load_duration(scope.narrow(pool="b")).data
-    assert load_duration(scope, by_pool=True).data.filter(pool="b").drop("cluster", "pool").equals(alone)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+@pytest.mark.parametrize("period", [{}, {"since": "2026-01-05 07:00", "until": "2026-01-07"}])
+def test_hourly_means_give_what_the_jobs_do(logs, monkeypatch, zone, period):
+    rng = random.Random(3)
+    jobs = []
+    for _ in range(120):
+        submitted, wait, run = rng.uniform(0, 70), rng.expovariate(1), rng.expovariate(0.5)
+        times = [submitted + wait, submitted + wait + run] if rng.random() < 0.9 else [None, submitted + wait]
+        jobs.append((submitted, *times, rng.choice([1 / 7, 1, 8]), {"pool": rng.choice("ab")}))
+    logs.site = f'timezone = "{zone}"\n'
+    logs.capacity(16, "a")
+    logs.jobs(*jobs)
+    scope = logs.scope().narrow(**period)
+
+    def answers():
+        return [pool_hours(scope), demand_curve(scope, "hour"), gpu_days(scope)]
+
+    quick = answers()
+    monkeypatch.setattr("gpukit._analysis.spans._in_whole_hours", lambda scope: False)
+    for from_hours, from_jobs in zip(quick, answers(), strict=True):
+        assert "_job_hours" in from_hours.sql and "_job_hours" not in from_jobs.sql
+        assert_frame_equal(from_hours.data, from_jobs.data, abs_tol=1e-5)
 
 
 def test_days_are_the_sites_own_across_a_change_of_clock(logs):

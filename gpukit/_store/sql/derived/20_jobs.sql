@@ -4,13 +4,14 @@ create or replace table _jobs (
     account varchar, queue varchar, pool varchar, qos varchar, state varchar, reason varchar,
     submitted_at timestamptz, eligible_at timestamptz, started_at timestamptz, ended_at timestamptz,
     seen_at timestamptz, gpus double, requested_gpus double, gpu_model varchar, node_count integer,
-    cpus double, mem_mib double, time_limit_s double, hosts varchar[], log_order bigint
+    cpus double, mem_mib double, time_limit_s double, hosts varchar[], log_order bigint,
+    target_wait_s double -- its cluster's, which spares every query a join
 );
 
 -- One attempt of one job; never a step.
 create or replace view jobs as
 select
-    j.cluster,
+    cluster,
     job_id,
     attempt,
     name, -- The job's name.
@@ -46,11 +47,20 @@ select
     case when started_at is null and queued_at is not null then
         greatest(epoch(coalesce(ended_at, seen_at)) - epoch(queued_at), 0)
     end as censored_wait_s, -- How long a job that never ran had waited when it was cancelled or last seen.
-    queue_wait_s <= c.target_wait_s as on_time, -- Whether it started within the site's target.
+    queue_wait_s <= target_wait_s as on_time, -- Whether it started within the site's target.
     epoch(ended_at) - epoch(started_at) as run_s, -- From start to end, for a finished attempt.
     gpus * run_s / 3600 as gpu_hours, -- GPUs x run time, for a finished attempt.
+    target_wait_s, -- The wait within which its site counts a start as on time.
     log_order -- Private: its place in the logs, which breaks ties between equal times.
-from _jobs j left join clusters c using (cluster);
+from _jobs;
+
+-- A GPU job, with the ends of its wait, and of the run that it would have had by starting at once.
+create or replace view _gpu_jobs as
+select *,
+    coalesce(started_at, make_timestamptz(epoch_us(queued_at) + (censored_wait_s * 1e6)::bigint)) as waited_until,
+    least(queued_at, started_at) as wanted_since,
+    make_timestamptz(epoch_us(held_until) - epoch_us(started_at) + epoch_us(wanted_since)) as wanted_until
+from jobs where gpus > 0;
 
 -- A host that an attempt ran on.
 create or replace view job_hosts as

@@ -70,7 +70,8 @@ attempts as (
         row_number() over runs as attempt
     from merged window runs as (partition by cluster, job_id order by coalesce(started_at, submitted_at), started_at)
 )
-select a.* replace (coalesce(a.pool, q.pool, a.queue, 'default') as pool, coalesce(state, 'unknown') as state)
-from attempts a left join _queue_pools q using (cluster, queue);
+select a.* replace (coalesce(a.pool, q.pool, a.queue, 'default') as pool, coalesce(state, 'unknown') as state),
+    coalesce(s.target_wait_s, (select target_wait_s from site_clusters where cluster is null)) as target_wait_s
+from attempts a left join _queue_pools q using (cluster, queue) left join site_clusters s using (cluster);
 
 drop view job_sightings;
