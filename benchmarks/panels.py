@@ -19,8 +19,9 @@ import polars as pl
 
 from gpukit._analysis.bands import busy
 from gpukit._analysis.regimes import plane
-from gpukit._charts.drawing import to_spec
 from gpukit._panels.framework.catalogue import find
+from gpukit._panels.framework.markup import live_chart
+from gpukit._panels.framework.outcome import Inputs, work_out
 from gpukit._scope import Scope
 from gpukit._store.database import Database
 from gpukit._store.refresh import refresh
@@ -86,16 +87,14 @@ def build(path: Path, samples: int, jobs: int) -> Scope:
 
 
 def milliseconds(scope: Scope, name: str, filters: dict[str, Any]) -> float:
-    """From the new filter to the chart's spec, on a fresh connection, as a notebook does it."""
-    declared, times = find(name), []
+    """From the new filter to what is sent to the browser, through the code that a notebook runs."""
+    times = []
     for _ in range(_RUNS):
         started = time.perf_counter()
-        with scope.database.reading():
-            narrowed = scope.narrow(**filters)
-            controls = declared.controls(narrowed)
-            figure = declared.draw(narrowed, **{key: control.default for key, control in controls.items()})
-        if figure.chart is not None:
-            to_spec(figure.chart)
+        outcome = work_out(Inputs(find(name), scope.narrow(**filters), {}))
+        if outcome.error:
+            raise SystemExit(f"{name} under {filters}: {outcome.figure.sentence}")
+        outcome.html(live_chart)
         times.append(1000 * (time.perf_counter() - started))
     return statistics.median(times)
 

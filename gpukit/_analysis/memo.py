@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Concatenate, ParamSpec, TypeVar
 
 from gpukit._scope import Query, Scope, record, recording
+from gpukit._store.database import let_go
 
 Answer = TypeVar("Answer")
 Rest = ParamSpec("Rest")
@@ -26,6 +27,7 @@ def remembered(
 
     @wraps(question)
     def ask(scope: Scope, /, *args: Rest.args, **keywords: Rest.kwargs) -> Answer:
+        let_go()
         with one_at_a_time:
             key = scope.database.path, scope.selection, _version(scope.database.path)
             if key in kept:

@@ -25,13 +25,13 @@ def bands(pools: pl.DataFrame, overload_pct: float, title: alt.Title) -> theme.C
     step = alt.Step(44 if len(rows) < 7 else 26)
     places = alt.layer(
         base.mark_bar(color=theme.GREEN, opacity=0.25).encode(
-            alt.X("low_pct:Q", title="Busy (%)", scale=_BUSY), x2="high_pct"
+            alt.X("low_pct:Q", title="Busy (%)", scale=_BUSY), x2=alt.X2("high_pct")
         ),
         theme.chart(pl.DataFrame({"overload": [overload_pct]}))
         .mark_rule(color=theme.RED, strokeDash=[5, 4])
-        .encode(x="overload:Q"),
-        base.mark_rule(strokeWidth=1.5).encode(x="p10_pct:Q", x2="p90_pct"),
-        base.mark_circle(size=130, opacity=1, color=theme.INK).encode(x="busy_pct:Q"),
+        .encode(x=alt.X("overload:Q")),
+        base.mark_rule(strokeWidth=1.5).encode(x=alt.X("p10_pct:Q"), x2=alt.X2("p90_pct")),
+        base.mark_circle(size=130, opacity=1, color=theme.INK).encode(x=alt.X("busy_pct:Q")),
     )
     if not rows["inside_share"].count():
         return places.properties(title=title, width=theme.WIDTH - 100, height=step)
@@ -49,7 +49,7 @@ def bands(pools: pl.DataFrame, overload_pct: float, title: alt.Title) -> theme.C
             ),
             alt.Y("name:N", axis=None, scale=order),
             theme.colors("place", _POSITIONS),
-            order="order:Q",
+            order=alt.Order("order:Q"),
         )
     )
     return alt.hconcat(
@@ -76,11 +76,11 @@ def band_history(
     edges = theme.chart(pl.DataFrame({"low": [band[0]], "high": [band[1]]}))
     return alt.layer(
         edges.mark_rect(color=theme.GREEN, opacity=0.2).encode(
-            alt.Y("low:Q", title="Busy (%)", scale=_BUSY), y2="high"
+            alt.Y("low:Q", title="Busy (%)", scale=_BUSY), y2=alt.Y2("high")
         ),
-        base.mark_area(opacity=0.15).encode(y="lowest_pct:Q", y2="highest_pct"),
+        base.mark_area(opacity=0.15).encode(y=alt.Y("lowest_pct:Q"), y2=alt.Y2("highest_pct")),
         base.mark_line(point=alt.OverlayMarkDef(size=40 if len(rows) < 30 else 6), strokeWidth=1.4).encode(
-            y="busy_pct:Q"
+            y=alt.Y("busy_pct:Q")
         ),
     ).properties(title=title)
 

@@ -51,7 +51,7 @@ def waterfall(steps: pl.DataFrame, title: alt.Title) -> theme.Chart:
         )
     )
     labels = theme.chart(rows.select("step", "label", end=edges[-1])).mark_text(align="left", dx=6)
-    return (bars + labels.encode(alt.X("end:Q"), y, text="label:N")).properties(
+    return (bars + labels.encode(alt.X("end:Q"), y, text=alt.Text("label:N"))).properties(
         title=title, width=theme.WIDTH - 110, height=190
     )
 
@@ -118,12 +118,12 @@ def _strip(points: pl.DataFrame, track: str, x: alt.X, zone: str, brushed: bool)
     scale = alt.Scale(domain=[0, 100]) if "%" in axis_title else alt.Scale(zero=True)
     y = {"title": axis_title, "scale": scale, "axis": alt.Axis(tickCount=3, minExtent=38)}
     legend = alt.Legend(orient="right", symbolType="stroke", symbolOpacity=1, symbolStrokeWidth=3)
-    base = alt.Chart().encode(x, theme.colors("series", palette, legend=legend), detail="run:N")
+    base = alt.Chart().encode(x, theme.colors("series", palette, legend=legend), detail=alt.Detail("run:N"))
     band = base.mark_area(opacity=0.15).encode(alt.Y("low:Q", **y), alt.Y2("high:Q"))  # type: ignore[arg-type]
     line = base.mark_line(strokeWidth=1.4, strokeJoin="round").encode(alt.Y("value:Q", **y))  # type: ignore[arg-type]
     # Dots carry the tooltips, and show where a series is too sparse to make a line.
     dots = line.mark_circle(size=22).encode(
-        opacity=alt.value(1 if len(points) <= 30 * len(palette) else 0),
+        opacity=alt.OpacityValue(1 if len(points) <= 30 * len(palette) else 0),
         tooltip=[
             theme.time_tip("ts"),
             alt.Tooltip("series:N", title="Series"),

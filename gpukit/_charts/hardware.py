@@ -94,7 +94,7 @@ def stacked(
     bars = base.mark_bar(size=20).encode(
         alt.X(value, type="quantitative", title=axis),
         theme.colors("part", colors, legend=_ABOVE_LABELS),
-        order="order:Q",
+        order=alt.Order("order:Q"),
         tooltip=[
             alt.Tooltip(row, type="nominal", title=row.capitalize()),
             alt.Tooltip("part:N", title="Part"),

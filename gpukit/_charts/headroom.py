@@ -44,14 +44,14 @@ def balance(room: Headroom, zone: str, title: alt.Title) -> theme.Chart:
             alt.X("gpu_days:Q", title="GPU-days"),
             alt.Y("side:N", title=None, sort=["Supply", "Demand"]),
             theme.colors("part", {part: _PARTS[part] for part in parts["part"]}),
-            order="order:Q",
+            order=alt.Order("order:Q"),
             tooltip=[
                 alt.Tooltip("part:N", title="Part"),
                 alt.Tooltip("gpu_days:Q", title="GPU-days", format=",.1f"),
             ],
         )
     )
-    supply = theme.chart(parts.head(1)).mark_rule(strokeDash=[5, 4]).encode(x="gpu_days:Q")
+    supply = theme.chart(parts.head(1)).mark_rule(strokeDash=[5, 4]).encode(x=alt.X("gpu_days:Q"))
     total = (bars + supply).properties(width=theme.WIDTH, height=alt.Step(34))
     if len(room.weeks) < 2:
         return total.properties(title=title)

@@ -17,6 +17,7 @@ STEPS = {
 }
 _SHARE = alt.Axis(format="%")
 _WHOLE = alt.Scale(domain=[0, 1])
+_ONE_TIME_AXIS = {"scale": {"x": "shared"}}
 _WAIT_TIPS = [
     alt.Tooltip("jobs:Q", title="Jobs started", format=","),
     alt.Tooltip("on_time:Q", title="On time", format=".1%"),
@@ -75,7 +76,8 @@ def waits_over_time(
         lengths.properties(height=130),
         counts.properties(height=80),
         title=title,
-    ).resolve_scale(x="shared", color="independent")
+        resolve={"scale": {"x": "shared", "color": "independent"}},
+    )
 
 
 def waits_by_group(
@@ -95,12 +97,16 @@ def waits_by_group(
         ),
         alt.Y(f"{key}:N", title=label, scale=order),
     )
-    goal = theme.chart(pl.DataFrame({"target": [target]})).mark_rule(strokeDash=[5, 4]).encode(x="target:Q")
+    goal = (
+        theme.chart(pl.DataFrame({"target": [target]}))
+        .mark_rule(strokeDash=[5, 4])
+        .encode(x=alt.X("target:Q"))
+    )
     beside = base.encode(alt.Y(f"{key}:N", axis=None, scale=order))
     mean = beside.mark_bar(color=theme.ORANGE).encode(
         alt.X("Mean:Q", title=f"Mean wait ({unit}); tick: 95th percentile")
     )
-    tail = beside.mark_tick(color=theme.INK, thickness=2).encode(x="95th percentile:Q")
+    tail = beside.mark_tick(color=theme.INK, thickness=2).encode(x=alt.X("95th percentile:Q"))
     return alt.hconcat(
         (on_time + goal).properties(**size), (mean + tail).properties(**size), title=title, spacing=24
     )
@@ -144,7 +150,8 @@ def queue(curve: pl.DataFrame, step: str, zone: str, title: alt.Title) -> theme.
         held.properties(height=200),
         pending.encode(alt.Y("gpus:Q", title="GPUs pending")).properties(height=110),
         title=title,
-    ).resolve_scale(x="shared")
+        resolve=_ONE_TIME_AXIS,
+    )
 
 
 def alarm(
@@ -168,7 +175,7 @@ def alarm(
 
     def part(y: alt.Y, limit: alt.LayerChart, *, last: bool) -> theme.Chart:
         across = theme.time_x("day", zone, labels=last)
-        return alt.layer(rung.encode(across, x2="until"), base.encode(across, y), limit).properties(
+        return alt.layer(rung.encode(across, x2=alt.X2("until")), base.encode(across, y), limit).properties(
             height=130
         )
 
@@ -181,7 +188,8 @@ def alarm(
             last=True,
         ),
         title=title,
-    ).resolve_scale(x="shared")
+        resolve=_ONE_TIME_AXIS,
+    )
 
 
 def closed(curve: pl.DataFrame, step: str) -> pl.DataFrame:

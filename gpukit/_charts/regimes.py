@@ -36,8 +36,10 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     areas = areas.encode(
         alt.X("util_from:Q", scale=across, title=busy_title, axis=alt.Axis(grid=False, tickCount=10))
     )
-    shade = areas.mark_rect(opacity=0.13).encode(color, x2="util_to")
-    label = areas.mark_text(baseline="top", fontWeight=600, lineHeight=12).encode(x="middle:Q", text="name:N")
+    shade = areas.mark_rect(opacity=0.13).encode(color, x2=alt.X2("util_to"))
+    label = areas.mark_text(baseline="top", fontWeight=600, lineHeight=12).encode(
+        x=alt.X("middle:Q"), text=alt.Text("name:N")
+    )
     tips = [
         alt.Tooltip("regime:N", title="Regime"),
         alt.Tooltip("util_pct:Q", title="Busy, mid-cell (%)"),
@@ -56,7 +58,7 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
             scale=room,
         )
         marks = cells.mark_bar(size=theme.WIDTH / 22).encode(share).add_params(theme.brush("x"))
-        return alt.layer(shade, marks, label.encode(y=alt.value(4))).properties(title=title)
+        return alt.layer(shade, marks, label.encode(y=alt.YValue(4))).properties(title=title)
 
     ticks = alt.Axis(grid=False, labelExpr=f"inrange(datum.value, [0, {plane.top}]) ? datum.label : ''")
     top = alt.Y("memory_to:Q", scale=up, title=memory_title, axis=ticks)
@@ -69,9 +71,9 @@ def scatter(plane: Plane, title: alt.Title) -> theme.Chart:
     marks = (
         cells.mark_circle(opacity=0.75).encode(alt.Y("memory:Q", scale=up), size).add_params(theme.brush())
     )
-    return alt.layer(shade.encode(top, y2="memory_from"), marks, label.encode(y="label_at:Q")).properties(
-        title=title, height=_HEIGHT + 2 * _GUTTER
-    )
+    return alt.layer(
+        shade.encode(top, y2=alt.Y2("memory_from")), marks, label.encode(y=alt.Y("label_at:Q"))
+    ).properties(title=title, height=_HEIGHT + 2 * _GUTTER)
 
 
 def _labelled(plane: Plane, gutter: float) -> pl.DataFrame:
@@ -121,7 +123,7 @@ def heatmap(drawn: Heatmap, measure: str, label: str, zone: str, title: alt.Titl
                 axis=alt.Axis(labelFontSize=10),
             ),
             fill,
-            detail="cell:O",
+            detail=alt.Detail("cell:O"),
             tooltip=[alt.Tooltip("row:N", title="Where"), when, alt.Tooltip(f"{measure}:Q", title=label)],
         )
         .add_params(theme.click("cell"))

@@ -107,9 +107,13 @@ def title(finding: str, subtitle: str = "") -> alt.Title:
 
 def time_x(field: str, zone: str, *, labels: bool = True, **options: Any) -> alt.X:
     """A time axis with a 24-hour clock that names its zone. Stacked charts label only the last."""
-    axis = alt.Axis(
-        format=_TICK_FORMATS, tickCount=8, labels=labels, title=f"Time ({zone})" if labels else None
-    )
+    # Altair copies a chart at each step of building it, and a dict is far quicker to copy than an Axis.
+    axis = {
+        "format": _TICK_FORMATS,
+        "tickCount": 8,
+        "labels": labels,
+        "title": f"Time ({zone})" if labels else None,
+    }
     return alt.X(field, type="temporal", axis=axis, **options)
 
 
@@ -127,23 +131,23 @@ def colors(field: str, palette: Mapping[str, str], title: str | None = None, **o
 
 def threshold(value: float, label: str, color: str = INK) -> alt.LayerChart:
     """A dashed, labelled line across a chart, such as a target."""
-    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(y=alt.datum(value))
+    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(y=alt.YDatum(value))
     text = base.mark_text(align="right", baseline="bottom", dy=-3, color=color)
     return alt.LayerChart(
         layer=[
             base.mark_rule(strokeDash=[5, 4], color=color),
-            text.encode(x=alt.value("width"), text="label:N"),
+            text.encode(x=alt.XValue("width"), text=alt.Text("label:N")),
         ]
     )
 
 
 def upright(value: float, label: str, y: float | None = None) -> alt.LayerChart:
     """A dashed line up a chart, labelled above it, or else beside it `y` pixels down."""
-    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(x=alt.datum(value))
+    base = alt.Chart(pl.DataFrame({"label": [label]})).encode(x=alt.XDatum(value))
     text = base.mark_text(
         baseline="bottom", align="center" if y is None else "left", dx=0 if y is None else 4
     )
-    placed = text.encode(y=alt.value(-3 if y is None else y), text="label:N")
+    placed = text.encode(y=alt.YValue(-3 if y is None else y), text=alt.Text("label:N"))
     return alt.LayerChart(layer=[base.mark_rule(strokeDash=[5, 4]), placed])
 
 

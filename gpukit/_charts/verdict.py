@@ -18,7 +18,7 @@ def _ranked(
 ) -> alt.LayerChart:
     """Bars in the frame's order, each with its `label` at the end."""
     bars = base.mark_bar(height=18)
-    values = base.mark_text(align="left", dx=5).encode(text="label:N")
+    values = base.mark_text(align="left", dx=5).encode(text=alt.Text("label:N"))
     return alt.LayerChart(layer=[bars.encode(color) if color else bars, values]).properties(
         width=theme.WIDTH - 120, height=alt.Step(28)
     )
@@ -93,7 +93,7 @@ def remedies(ranked: pl.DataFrame, recorded: float, target: float, title: alt.Ti
     # In a column of their own, the values stay clear of the target's line.
     width = theme.WIDTH - 140
     values = base.mark_text(align="left", dx=8).encode(
-        x=alt.value(width), text=alt.Text("on_time_share:Q", format=".1%")
+        x=alt.XValue(width), text=alt.Text("on_time_share:Q", format=".1%")
     )
     return alt.LayerChart(layer=[bars, values, theme.upright(target, "Target")]).properties(
         width=width, height=alt.Step(28), title=title
@@ -136,7 +136,9 @@ def sizing(
     layers: list[theme.Chart] = [lines, _target(target)]
     if needed and needed[0] < needed[1]:
         band = theme.chart(pl.DataFrame({"gpus": [needed[0]], "to": [needed[1]]}))
-        layers.insert(0, band.mark_rect(color=theme.GREEN, opacity=0.12).encode(x="gpus:Q", x2="to"))
+        layers.insert(
+            0, band.mark_rect(color=theme.GREEN, opacity=0.12).encode(x=alt.X("gpus:Q"), x2=alt.X2("to"))
+        )
     for row, (label, gpus) in enumerate(marks.items()):
         layers.append(theme.upright(gpus, label, y=theme.HEIGHT - 6 - 15 * row))
     return alt.LayerChart(layer=layers).properties(title=title)
@@ -148,6 +150,8 @@ def _share_y() -> alt.Y:
 
 def _target(share: float) -> alt.LayerChart:
     """Labelled on the left, where a rising curve is still far below it."""
-    base = alt.Chart(pl.DataFrame({"label": [f"Target {share:.0%}"]})).encode(y=alt.datum(share))
-    text = base.mark_text(align="left", baseline="top", dx=3, dy=3).encode(x=alt.value(0), text="label:N")
+    base = alt.Chart(pl.DataFrame({"label": [f"Target {share:.0%}"]})).encode(y=alt.YDatum(share))
+    text = base.mark_text(align="left", baseline="top", dx=3, dy=3).encode(
+        x=alt.XValue(0), text=alt.Text("label:N")
+    )
     return alt.LayerChart(layer=[base.mark_rule(strokeDash=[5, 4]), text])

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import duckdb
@@ -16,6 +17,22 @@ from gpukit._store.refresh import refresh
 from gpukit._store.transaction import transaction
 
 _held = threading.local()  # the connections that this thread has open, by path
+_lingering: ContextVar[ExitStack | None] = ContextVar("lingering", default=None)
+
+
+def let_go() -> None:
+    """Before slow work: close a connection that only lingers, so that it keeps no ingest waiting."""
+    if stack := _lingering.get():
+        stack.close()
+
+
+@contextmanager
+def _lingers(stack: ExitStack | None) -> Iterator[None]:
+    token = _lingering.set(stack)
+    try:
+        yield
+    finally:
+        _lingering.reset(token)
 
 
 class Database:
@@ -27,7 +44,8 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """A read-only connection in the site's zone. Queries within the block share it."""
         if connection := vars(_held).get(str(self.path)):
-            yield connection
+            with _lingers(None):  # it is in use
+                yield connection
             return
         with self._explained():
             connection, meta = self._open_to_read()
@@ -38,6 +56,14 @@ class Database:
                 connection, meta = self._open_to_read()
         with connection, self._sharing(connection, meta):
             yield connection
+
+    @contextmanager
+    def lingering(self) -> Iterator[None]:
+        """Queries in the block share a connection until `let_go`, since connecting takes longer than most."""
+        with ExitStack() as stack:
+            stack.enter_context(self.reading())
+            with _lingers(stack):
+                yield
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:

@@ -10,6 +10,7 @@ import pytest
 
 import gpukit
 from gpukit._store import schema
+from gpukit._store.database import let_go
 from tests.smi_logs import samples, smi_log, total
 
 # Kills itself with SIGKILL just before its nth commit.
@@ -162,3 +163,16 @@ def test_a_plain_client_sees_the_rows_and_a_comment_on_everything(sample_fleet):
                 union all select view_name, '', comment, internal from duckdb_views())
             where not internal and table_name[1] != '_' and coalesce(comment, '') = ''""")
         assert uncommented.fetchall() == []
+
+
+def test_a_lingering_connection_is_shared_until_slow_work_lets_it_go(fleet):
+    database = fleet._scope.database
+    with database.lingering():
+        with database.reading() as first:
+            let_go()
+            assert first.sql("select 1").fetchall() == [(1,)], "one in use stays open"
+        with database.reading() as second:
+            assert second is first
+        let_go()
+        duckdb.connect(fleet.path).close()  # a writer, which an open reader would refuse
+        assert database.query("select 2").item() == 2

@@ -74,12 +74,15 @@ def work_out(inputs: Inputs) -> Outcome:
     """Never raises: what went wrong is in the outcome, with the controls that may put it right."""
     outcome = Outcome(inputs, Figure(""))
     try:
-        scope = inputs.narrowed
-        controls = inputs.declaration.controls(scope)
-        outcome = replace(outcome, zone=scope.timezone, controls=controls, values=_values(inputs, controls))
-        for name, control in controls.items():
-            control.check(control.label, outcome.values[name])
-        outcome = replace(outcome, figure=_draw(inputs.declaration, scope, outcome.values))
+        with inputs.scope.database.lingering():
+            scope = inputs.narrowed
+            controls = inputs.declaration.controls(scope)
+            outcome = replace(
+                outcome, zone=scope.timezone, controls=controls, values=_values(inputs, controls)
+            )
+            for name, control in controls.items():
+                control.check(control.label, outcome.values[name])
+            outcome = replace(outcome, figure=_draw(inputs.declaration, scope, outcome.values))
         return (
             replace(outcome, earlier=_earlier(inputs))
             if inputs.compare and inputs.declaration.compare

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
+from gpukit._store.database import let_go
+
 Report = Callable[[float | None, str], None]
 
 
@@ -17,6 +19,7 @@ _current: ContextVar["Worker | None"] = ContextVar("worker", default=None)
 
 def progress(done: float, total: float, text: str = "") -> None:
     """Tell the panel how far its function has come. If its inputs have changed since, this stops it."""
+    let_go()
     if worker := _current.get():
         worker.stop_if_stale()
         worker.report(done / total if total else None, text)
