@@ -100,6 +100,15 @@ class Scope:
         with self.database.reading() as connection:
             return sites_by_cluster(connection)
 
+    @cached_property
+    def host_spellings(self) -> tuple[str, ...]:
+        """The selected hosts, as any log names them. Queries filter far quicker by these than by a join."""
+        if not (hosts := self.selection.host):
+            return ()
+        short = ", ".join(f"short_host({literal(host)})" for host in hosts)
+        spelled = self.database.query(f"select host from hosts where short_name in ({short})")["host"]
+        return tuple(sorted({*hosts, *spelled}))
+
     def site_of(self, cluster: str) -> Site:
         return self._sites.get(cluster, Site())
 
@@ -133,7 +142,7 @@ class Scope:
             *(
                 condition
                 for name in ("cluster", "pool", "gpu_model", "host", "user")
-                if (values := getattr(self.selection, name))
+                if (values := self.host_spellings if name == "host" else getattr(self.selection, name))
                 and (condition := _name_filter(relation, columns, name, ", ".join(map(literal, values))))
             ),
         ]
@@ -159,14 +168,10 @@ def _name_filter(relation: str, columns: list[str], name: str, values: str) -> s
         pooled = f"({relation}.cluster, {relation}.pool) in (select cluster, pool from _pool_models "
         pooled += f"where gpu_model in ({values}) and only_model)"
         return f"({relation}.gpu_model in ({values}) or {pooled})" if column in columns else pooled
-    if name == "host" and column in columns:
-        return f"{relation}.host in ({_spellings(values)})"
     if column in columns:
         return f"{relation}.{column} in ({values})"
     if is_job and name == "host":
-        return (
-            f"{job} in (select cluster, job_id, attempt from job_hosts where host in ({_spellings(values)}))"
-        )
+        return f"{job} in (select cluster, job_id, attempt from job_hosts where host in ({values}))"
     if is_job:
         return f"{job} in (select cluster, job_id, attempt from jobs where {column} in ({values}))"
     if name == "user" and {"host", "ts"} <= set(columns):
@@ -177,7 +182,3 @@ def _name_filter(relation: str, columns: list[str], name: str, values: str) -> s
             f"and {relation}.ts >= started_at and {relation}.ts < held_until)"
         )
     return None
-
-
-def _spellings(hosts: str) -> str:
-    return f"select host from hosts where short_name in (select short_host(unnest([{hosts}])))"

@@ -135,12 +135,13 @@ def _covered(scope: Scope) -> str:
 def _part_of_jobs(scope: Scope) -> str:
     """In a part of a pool, a job counts by the share of its hosts that are in that part."""
     jobs = scope.narrow(host=None, gpu_model=None).where("_gpu_jobs", time=False)
+    named = f"host in ({', '.join(map(literal, scope.host_spellings))}) and " * bool(scope.selection.host)
     return f"""select cluster, pool, gpus * if(most is null, 1, host_share) as gpus, {_JOB_FACTS}
     from _gpu_jobs join (select distinct cluster, pool, most from covered) using (cluster, pool)
     left join (
         select cluster, job_id, attempt, count(*) / any_value(host_count) as host_share
         from (select cluster, job_id, attempt, len(hosts) as host_count, unnest(hosts) as host from _jobs)
-        where (cluster, host) in (
+        where {named}(cluster, host) in (
             select cluster, host from hosts where (cluster, short_name) in (
                 select cluster, short_host(host) from _gpu_hosts
                 where {scope.where("_gpu_hosts")}
