@@ -112,11 +112,21 @@ class Scope:
     def site_of(self, cluster: str) -> Site:
         return self._sites.get(cluster, Site())
 
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        """Those of the selected clusters, or else of the selected pools' clusters, in order of name."""
+        clusters = self.selection.cluster
+        if self.selection.pool and not clusters:
+            pools = ", ".join(map(literal, self.selection.pool))
+            clusters = tuple(
+                self.database.query(f"select cluster from pools where pool in ({pools})")["cluster"]
+            )
+        return {cluster: self.site_of(cluster) for cluster in sorted(clusters or self._sites)}
+
     @property
     def site(self) -> Site:
-        """The selected cluster's site file; among several, the first by name."""
-        clusters = self.selection.cluster or self._sites
-        return self.site_of(min(clusters)) if clusters else Site()
+        """The first of `sites`."""
+        return next(iter(self.sites.values()), Site())
 
     @property
     def timezone(self) -> str:

@@ -24,7 +24,7 @@ from gpukit._verdict import Verdict
 from scripts import reference
 
 PINNED = Path(__file__).parents[1] / "tests" / "public_surface.txt"
-_KEYED_BY_DATA = ("evidence", "waiting", "waiting_shares", "concerned")
+_KEYED_BY_DATA = ("evidence", "waiting_shares", "concerned")
 
 
 def names() -> Iterator[str]:

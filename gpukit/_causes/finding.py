@@ -49,7 +49,13 @@ class NotChecked:
     pool: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"cause": self.cause, "needs": self.needs, "why": self.why, "pool": self.pool}
+        return {
+            "cause": self.cause,
+            "needs": self.needs,
+            "why": self.why,
+            "cluster": self.cluster,
+            "pool": self.pool,
+        }
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,9 @@ def _with_data(make: Any) -> Any:
     growth=_with_data(
         lambda _: Slider("Your own scenario: growth a quarter", 0, 1, 0.5, step=0.05, format="+.0%")
     ),
-    margin=_with_data(lambda limits: Slider("Margin", 0, 0.5, limits.margin_share, step=0.01, format=".0%")),
+    margin_share=_with_data(
+        lambda limits: Slider("Margin", 0, 0.5, limits.margin_share, step=0.01, format=".0%")
+    ),
     lead_time_months=_with_data(
         lambda limits: Slider("Lead time (months)", 0, 12, max(limits.lead_time_months))
     ),

@@ -6,10 +6,10 @@ from gpukit._charts import verdict as charts
 from gpukit._panels import Figure, Table, panel, progress
 from gpukit._scope import Scope
 from gpukit._verdict import decide, tables
-from gpukit._verdict.causes.scheduling import POLICY_NAMES
-from gpukit._verdict.causes.user_limits import describe
 from gpukit._verdict.display import as_html
 from gpukit._verdict.from_jobs import Workings
+from gpukit._verdict.queue_causes.scheduling import POLICY_NAMES
+from gpukit._verdict.queue_causes.user_limits import describe
 from gpukit._verdict.what_if import replayable
 from gpukit._verdict.wording import cause_name, confidence, lower, obstacle_name
 
@@ -84,7 +84,7 @@ def waiting(scope: Scope) -> Figure:
 def trust(scope: Scope) -> Figure:
     """The replay under each policy against the recorded waits, with its grade."""
     workings = replayable(scope, progress)
-    graded, weeks, in_pool = workings.forecast.trust, tables.weekly_shares(workings), workings.case.in_pool
+    graded, weeks, in_pool = workings.expectation.trust, tables.weekly_shares(workings), workings.case.in_pool
     best = POLICY_NAMES[graded.fits[0].policy]
     finding = {
         "red": f"No replay reproduces the record{in_pool}",
@@ -109,7 +109,7 @@ def _grade(name: str, share: float, ratio: float, correlation: float) -> str:
 
 
 def _assumptions(workings: Workings) -> list[str]:
-    study, graded, limits = workings.inquiry.study, workings.forecast.trust, workings.case.site.thresholds
+    study, graded, limits = workings.inquiry.study, workings.expectation.trust, workings.case.site.thresholds
     cluster, user_limits = study.model.cluster, study.model.limits[study.pool]
     placed = f"{cluster.placement} on nodes of {words.count(study.node_size, 'GPU')}"
     read = [
@@ -121,8 +121,8 @@ def _assumptions(workings: Workings) -> list[str]:
     ]
     held_out = f"The policy that fits every other week best is {graded.held_out} on the weeks between."
     return [
-        _grade("Green", limits.green_on_time_share, limits.green_wait_ratio, limits.green_correlation),
-        _grade("Amber", limits.amber_on_time_share, limits.amber_wait_ratio, limits.amber_correlation),
+        _grade("Green", limits.green_gap_share, limits.green_wait_ratio, limits.green_correlation),
+        _grade("Amber", limits.amber_gap_share, limits.amber_wait_ratio, limits.amber_correlation),
         *([held_out] if graded.held_out else []),
         f"In the replay {words.listing(read)}.",
     ]

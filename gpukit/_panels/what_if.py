@@ -10,7 +10,7 @@ from gpukit._panels.waits import target_slider
 from gpukit._replay import Policy
 from gpukit._scope import Scope
 from gpukit._verdict import Scenario, WhatIf, decide, scenario, tables
-from gpukit._verdict.causes.scheduling import POLICY_NAMES
+from gpukit._verdict.queue_causes.scheduling import POLICY_NAMES
 from gpukit._verdict.sizing import Sizing
 from gpukit._verdict.wording import capital, remedy_names, span
 
@@ -30,26 +30,26 @@ def _today(scope: Scope) -> Scenario:
 def remedies(scope: Scope) -> Figure:
     """The on-time share to expect from each remedy, ranked beside adding nodes."""
     workings = _today(scope).workings
-    case, plan, forecast = workings.case, workings.plan, workings.forecast
-    assert plan is not None
+    case, cure, expectation = workings.case, workings.cure, workings.expectation
+    assert cure is not None
     verdict = next(p for p in decide(scope).pools if (p.cluster, p.pool) == (case.cluster, case.pool))
     ranked = tables.remedies(workings, verdict)
     finding = f"No fix short of buying reaches the target{case.in_pool}"
     if case.target_met:
         finding = f"The target is met{case.in_pool} with no change"
-    elif plan.enough != "no":
-        finding = f"The target {'can' if plan.enough == 'yes' else 'may'} be met{case.in_pool} without buying"
+    elif cure.enough != "no":
+        finding = f"The target {'can' if cure.enough == 'yes' else 'may'} be met{case.in_pool} without buying"
     title = theme.title(finding, "Jobs expected on time, with the history replayed under each remedy")
     starving = (
-        f"No credit is given to a remedy that starves the largest jobs: to {remedy_names(plan.starving)}."
+        f"No credit is given to a remedy that starves the largest jobs: to {remedy_names(cure.starving)}."
     )
     bought = ranked.filter(kind="Buy")["on_time_share"]
-    falls_short = verdict.enough == "no" and bool(verdict.gpus_needed) and (bought < forecast.target).all()
+    falls_short = verdict.enough == "no" and bool(verdict.gpus_needed) and (bought < expectation.target).all()
     return Figure(
         verdict.headline.action,
-        chart=charts.remedies(ranked, forecast.recorded_share, forecast.target, title),
+        chart=charts.remedies(ranked, expectation.recorded_share, expectation.target, title),
         data=ranked,
-        notes=[_EXPECTED, *[starving] * bool(plan.starving), *[_LOW_END] * falls_short],
+        notes=[_EXPECTED, *[starving] * bool(cure.starving), *[_LOW_END] * falls_short],
     )
 
 
@@ -149,7 +149,11 @@ def what_if(
     changes = WhatIf(growth=growth, speedup=speedup, lift_limits=lift_limits, merge_pools=merge_pools)
     what = scenario(scope, changes, policy=policy, progress=progress).as_configured
     target, gpus = what.checked_target(target), what.size_with(nodes)
-    share, sized, recorded = what.on_time_share(gpus), what.sizing(target), what.curve.forecast.recorded_share
+    share, sized, recorded = (
+        what.on_time_share(gpus),
+        what.sizing(target),
+        what.curve.expectation.recorded_share,
+    )
     changed = {"What if": what.curve} if changes != WhatIf() or policy else {}
     data = tables.curves(changed | {_TODAY: _today(scope).curve}, [*_ends(sized), gpus])
     title = theme.title(

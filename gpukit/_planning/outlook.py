@@ -64,7 +64,7 @@ def next_quarter(
     scope: Scope,
     *,
     growths: tuple[float, ...] = GROWTHS,
-    margin: float | None = None,
+    margin_share: float | None = None,
     lead_time_months: float | None = None,
     progress: Progress | None = None,
 ) -> Outlook:
@@ -75,15 +75,15 @@ def next_quarter(
             "forecasts nothing. Judge it by its band and its latency."
         )
     limits = pool.scope.site.thresholds
-    margin = limits.margin_share if margin is None else margin
+    margin_share = limits.margin_share if margin_share is None else margin_share
     months = max(limits.lead_time_months) if lead_time_months is None else lead_time_months
-    check_non_negative(margin=margin, lead_time_months=months)
+    check_non_negative(margin_share=margin_share, lead_time_months=months)
     verdict = pool.verdict(scope, progress)
     shared, whose = _sharing(scope, pool, verdict)
     history = _whole_weeks(shared)
     predicted = forecast(weekly_demand=history["gpus"].to_list())
     held, supply = allocation(shared), headroom(shared)
-    limit = (held.gpus or 0) * supply.availability_share / (1 + margin)
+    limit = (held.gpus or 0) * supply.availability_share / (1 + margin_share)
     calendar = _Calendar(
         held.until.astimezone(ZoneInfo(scope.timezone)).date(), timedelta(round(months * _DAYS_PER_MONTH))
     )
@@ -134,7 +134,7 @@ def next_quarter(
             f"Demand is the mean GPUs that jobs wanted, over all {history.height} whole weeks to "
             "the period's end.",
             f"Headroom runs out at a mean of {words.number(limit)}: {words.count(held.gpus, 'GPU')} at an "
-            f"availability of {availability}, with a margin of {words.share(margin)}."
+            f"availability of {availability}, with a margin of {words.share(margin_share)}."
             + " The verdict finds it gone already."
             * short,
             f"Delivery takes {words.count(months, 'month')}. Dates count from the end of the record.",
@@ -189,7 +189,7 @@ def _replays(
 
 
 def _hidden_demand(pool: Pool, allocated_share: float | None) -> list[str]:
-    if (allocated_share or 0) < pool.scope.site.thresholds.full_share:
+    if (allocated_share or 0) < pool.scope.site.thresholds.full_allocated_share:
         return []
     return [
         f"The pool is {words.share(allocated_share)} allocated, and a full cluster hides demand: "

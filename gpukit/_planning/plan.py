@@ -64,12 +64,12 @@ class Plan:
         self,
         *,
         growths: Sequence[float] = GROWTHS,
-        margin: float | None = None,
+        margin_share: float | None = None,
         lead_time_months: float | None = None,
     ) -> Outlook:
         """The forecast, scenarios for each quarterly growth, and the date to order by."""
         return next_quarter(
-            self._scope, growths=tuple(growths), margin=margin, lead_time_months=lead_time_months
+            self._scope, growths=tuple(growths), margin_share=margin_share, lead_time_months=lead_time_months
         )
 
     def choice(self, new: str | None = DEFAULT_NEW, *, growth: float = 0, **work: Any) -> Choice:

@@ -160,7 +160,7 @@ class PriceList:
 def price_list(scope: Scope, changes: Mapping[str, Any] | None = None) -> PriceList:
     """Examples are in dollars, so a site's first price, or any currency, sets all of them aside."""
     own = given(**(changes or {}))
-    site = msgspec.to_builtins(scope.site.prices)
+    site = _site_prices(scope)
     examples = not site.keys() - _NOT_MONEY and "currency" not in own
     merged = (
         tomllib.loads(Path(__file__).with_name("example_prices.toml").read_text("utf-8")) if examples else {}
@@ -169,6 +169,15 @@ def price_list(scope: Scope, changes: Mapping[str, Any] | None = None) -> PriceL
         merged = _laid_over(merged, {k: v for k, v in layer.items() if not (examples and k == "as_of")})
     own_keys = tuple(key for key in own if key not in _NOT_MONEY)
     return PriceList(_checked(merged), catalogue(scope.site.catalogue), examples, own_keys)
+
+
+def _site_prices(scope: Scope) -> dict[str, Any]:
+    stated = {cluster: msgspec.to_builtins(site.prices) for cluster, site in scope.sites.items()}
+    stated = {cluster: prices for cluster, prices in stated.items() if prices}
+    first: dict[str, Any] = next(iter(stated.values()), {})
+    if any(prices != first for prices in stated.values()):
+        raise UsageError(f"The clusters {words.listing(stated)} have different prices. Choose one cluster.")
+    return first
 
 
 def _laid_over(base: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def person_hours(jobs: pl.DataFrame) -> float | None:
 
 def overflow(curve: Curve, gpus: float, period: Window) -> Floats:
     """The GPUs to hire in each hour of `period`, for the pool to work as one of `gpus` does in the replay."""
-    study = curve.forecast.study
+    study = curve.expectation.study
     workload, cluster = study.world(curve.trial(gpus))
     start_s = simulate(workload, cluster, [study.pool]).start_s
     ran = np.isfinite(start_s)

@@ -62,12 +62,12 @@ class Thresholds(Section, frozen=True):
     min_jobs: Count = 50  # and the fewest started GPU jobs
     unknown_gpus_share: Share = 0.1  # the most jobs that may lack a GPU count
     waste_floor_share: Share = 0.1  # of the allocated GPU-hours, for a waste to be the cause
-    full_share: Share = 0.85  # allocated above it, a pool that cannot be replayed is too small
+    full_allocated_share: Share = 0.85  # allocated above it, a pool that cannot be replayed is too small
     marginal_share: Share = 0.05  # the miss that is `marginal` where a remedy rests on an estimate
-    green_on_time_share: Share = 0.05  # the most that a green replay's on-time share is off by
+    green_gap_share: Share = 0.05  # the most that a green replay's on-time share is off by
     green_wait_ratio: Positive = 1.5  # the factor that its mean and p95 waits may be off by
     green_correlation: Share = 0.8  # the least correlation of its weekly shares with the record's
-    amber_on_time_share: Share = 0.15  # as for green
+    amber_gap_share: Share = 0.15  # as for green
     amber_wait_ratio: Positive = 2.5  # as for green
     amber_correlation: Share = 0.7  # as for green
 

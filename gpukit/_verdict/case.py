@@ -13,7 +13,7 @@ from gpukit._causes import Examination, Finding, NotChecked, Sign
 from gpukit._errors import MissingDataError
 from gpukit._scope import Scope
 from gpukit._site import Site
-from gpukit._verdict.causes.suspect import CONFIGURATION
+from gpukit._verdict.queue_causes.suspect import CONFIGURATION
 from gpukit._verdict.result import Enough, Headline, Verdict
 
 T = TypeVar("T")

@@ -53,8 +53,8 @@ def _few(items: list[Item]) -> list[Item]:
 
 def _evidence(verdict: Verdict) -> Iterator[str]:
     yield from verdict.evidence
-    if verdict.waiting and verdict.target_met is False:
-        parts = sorted(verdict.waiting.items(), key=lambda part: -part[1])
+    if verdict.waiting_shares and verdict.target_met is False:
+        parts = sorted(verdict.waiting_shares.items(), key=lambda part: -part[1])
         shares = (f"{lower(obstacle_name(cause))} {words.share(share)}" for cause, share in parts)
         yield f"The waiting, by what stood in the way: {', '.join(shares)}."
     if verdict.pools and (needed := verdict.pools[0].gpus_needed):

@@ -133,7 +133,8 @@ def _headline(ranked: Sequence[Verdict]) -> Headline:
 
 def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
     """All that is installed, and what each pool lacks. Pools that are to be merged lack it only once."""
-    if ranked[0].gpus_needed is None:
+    short = [pool for pool in ranked if pool.enough in ("no", "marginal")]
+    if any(pool.gpus_needed is None for pool in (ranked[0], *short)):
         return None
     lacking: dict[object, tuple[float, float]] = {}
     assumes: list[str] = []

@@ -7,13 +7,13 @@ from gpukit import _recipes
 from gpukit import _words as words
 from gpukit._analysis.allocation import over_capacity
 from gpukit._causes import Finding, NotChecked
-from gpukit._verdict import causes, remedies, wording
+from gpukit._verdict import queue_causes, remedies, wording
 from gpukit._verdict.case import Case, costliest_first
-from gpukit._verdict.causes import capacity, user_limits
-from gpukit._verdict.causes.suspect import CONFIGURATION, Inquiry, Suspect
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
 from gpukit._verdict.queue import names_hosts
-from gpukit._verdict.remedies import Plan
+from gpukit._verdict.queue_causes import capacity, user_limits
+from gpukit._verdict.queue_causes.suspect import CONFIGURATION, Inquiry, Suspect
+from gpukit._verdict.remedies import Cure
 from gpukit._verdict.result import Enough, GpusNeeded, Headline, Remedy, Verdict
 from gpukit._verdict.sizing import Curve, Sizing, size_pool
 from gpukit._verdict.study import Study
@@ -26,17 +26,17 @@ _COMPARED_GROWTH = 0.1  # the purchase that remedies are ranked beside, where no
 
 @dataclass(frozen=True)
 class Workings:
-    """What lies behind a verdict, for charts and what-ifs. A plan and a size need a policy that fits."""
+    """What lies behind a verdict, for charts and what-ifs. A cure and a size need a policy that fits."""
 
     case: Case
     inquiry: Inquiry
     suspects: tuple[Suspect, ...]
-    plan: Plan | None = None
+    cure: Cure | None = None
     sizing: Sizing | None = None
 
     @property
-    def forecast(self) -> Forecast:
-        return self.inquiry.forecast
+    def expectation(self) -> Expectation:
+        return self.inquiry.expectation
 
 
 @dataclass(frozen=True)
@@ -49,26 +49,26 @@ class _Answer:
 
 def investigate(case: Case, study: Study) -> Workings:
     inquiry = _inquiry(case, study)
-    forecast = inquiry.forecast
+    expectation = inquiry.expectation
     traces = [
-        *causes.suspects(inquiry),
+        *queue_causes.suspects(inquiry),
         *(remedies.from_telemetry(study, f) for f in case.telemetry.findings),
     ]
     suspects = remedies.substantial(inquiry, traces, bool(case.target_met))
-    if not forecast.trust.policies or not case.hours.gpus:
+    if not expectation.trust.policies or not case.hours.gpus:
         return Workings(case, inquiry, tuple(suspects))
-    plan = remedies.make_plan(forecast, suspects, traces)
-    assumed = [] if case.target_met else remedies.configuration(plan.suspects)
-    curve = Curve(forecast, forecast.trust.policies[0], case.hours.gpus, assumed)
-    sizing = size_pool(curve, forecast.target)
+    cure = remedies.find_cure(expectation, suspects, traces)
+    assumed = [] if case.target_met else remedies.configuration(cure.suspects)
+    curve = Curve(expectation, expectation.trust.policies[0], case.hours.gpus, assumed)
+    sizing = size_pool(curve, expectation.target)
     # Limits that hardly bind on a full cluster may be all that binds on a larger one.
     if sizing.low is None and (limit := user_limits.examine(inquiry)) and limit.cause not in sizing.assumes:
-        sizing = size_pool(replace(curve, suspects=[*assumed, limit]), forecast.target)
+        sizing = size_pool(replace(curve, suspects=[*assumed, limit]), expectation.target)
         suspects = [*(suspect for suspect in suspects if suspect.cause != limit.cause), limit]
-    if plan.enough == "no" and not case.hours.has_grown and sizing.low and sizing.high:
-        # Today's size can pass the sweep only by starving large jobs, which the plan has refused.
+    if cure.enough == "no" and not case.hours.has_grown and sizing.low and sizing.high:
+        # Today's size can pass the sweep only by starving large jobs, which the cure has refused.
         sizing = replace(sizing, low=max(sizing.low, curve.size(1)), high=max(sizing.high, curve.size(1)))
-    return Workings(case, inquiry, tuple(suspects), plan, sizing)
+    return Workings(case, inquiry, tuple(suspects), cure, sizing)
 
 
 def _inquiry(case: Case, study: Study) -> Inquiry:
@@ -79,7 +79,7 @@ def _inquiry(case: Case, study: Study) -> Inquiry:
     strict = waits.on_time_share >= case.site.target.share
     recorded = (waits.strict_on_time_share or 0) if strict else waits.on_time_share
     return Inquiry(
-        forecast=Forecast(study, grade_replay(study, overfull), recorded),
+        expectation=Expectation(study, grade_replay(study, overfull), recorded),
         since_s=hours.since.timestamp(),
         until_s=hours.until.timestamp(),
         allocated_gpu_hours=hours.allocated_gpu_hours or 0,
@@ -94,8 +94,8 @@ def judge(workings: Workings) -> Verdict:
     if case.target_met:
         waste = case.costliest_waste(findings)
         answer = _Answer("yes", waste.cause if waste else "none", wording.target_met(case, waste))
-    elif workings.plan and workings.sizing:
-        answer = _replayed(workings, workings.plan, workings.sizing)
+    elif workings.cure and workings.sizing:
+        answer = _replayed(workings, workings.cure, workings.sizing)
     else:
         answer = _unreplayed(workings, findings)
     return case.verdict(
@@ -103,12 +103,12 @@ def judge(workings: Workings) -> Verdict:
         answer.cause,
         answer.headline,
         _confidence(workings),
-        trust=inquiry.forecast.trust.grade,
+        trust=inquiry.expectation.trust.grade,
         gpus_needed=gpus_needed(workings.sizing),
         evidence=(*wording.record(case), *_evidence(workings)),
         findings=(*own, *answer.findings),
         remedies=_remedies(workings),
-        waiting={cause: part.share for cause, part in inquiry.waiting.parts.items()},
+        waiting_shares={cause: part.share for cause, part in inquiry.waiting.parts.items()},
         not_checked=_not_checked(inquiry.study),
     )
 
@@ -119,18 +119,18 @@ def gpus_needed(sizing: Sizing | None) -> GpusNeeded | None:
     return GpusNeeded(math.ceil(sizing.low), math.ceil(sizing.high), sizing.assumes)
 
 
-def _replayed(workings: Workings, plan: Plan, sizing: Sizing) -> _Answer:
+def _replayed(workings: Workings, cure: Cure, sizing: Sizing) -> _Answer:
     case = workings.case
-    if plan.main:
-        return _Answer(plan.enough, plan.main.cause, wording.curable(case, plan))
+    if cure.main:
+        return _Answer(cure.enough, cure.main.cause, wording.curable(case, cure))
     hours = case.hours
     if hours.has_grown and sizing.low is not None and sizing.low <= (hours.gpus or 0):
         return _Answer("marginal", "capacity", wording.grown(case))
     advice = wording.purchase(case, sizing, workings.inquiry.study.node_size)
-    if faults := [s.cause for s in plan.suspects if s.direct and s.cause not in CONFIGURATION]:
+    if faults := [s.cause for s in cure.suspects if s.direct and s.cause not in CONFIGURATION]:
         advice += f" Meanwhile, {wording.remedy_names(faults)}: that may shrink the order."
     finding = capacity.finding(workings.inquiry, hours.allocated_share, advice)
-    return _Answer("no", "capacity", wording.too_few(case, plan, gpus_needed(sizing), advice), (finding,))
+    return _Answer("no", "capacity", wording.too_few(case, cure, gpus_needed(sizing), advice), (finding,))
 
 
 def _unreplayed(workings: Workings, findings: tuple[Finding, ...]) -> _Answer:
@@ -138,7 +138,7 @@ def _unreplayed(workings: Workings, findings: tuple[Finding, ...]) -> _Answer:
     waste = sum(finding.gpu_hours or 0 for finding in case.telemetry.findings)
     useful = ((hours.allocated_gpu_hours or 0) - waste) / (hours.available_gpu_hours or math.inf)
     missing = f"To get a size, {_would_help(workings)}."
-    if useful > case.site.thresholds.full_share:
+    if useful > case.site.thresholds.full_allocated_share:
         headline = Headline(
             f"No: {wording.the_gpus(hours.gpus)} cannot keep up.",
             f"{wording.service(case)}, and jobs put {words.share(useful)} of the GPU time to use.",
@@ -156,7 +156,7 @@ def _unreplayed(workings: Workings, findings: tuple[Finding, ...]) -> _Answer:
 
 
 def _would_help(workings: Workings) -> str:
-    study, trust = workings.inquiry.study, workings.forecast.trust
+    study, trust = workings.inquiry.study, workings.expectation.trust
     model = study.model
     if trust.overfull:
         return "correct [[capacity]] in gpukit.toml, which is below what jobs held"
@@ -178,7 +178,7 @@ def _would_help(workings: Workings) -> str:
 
 
 def _confidence(workings: Workings) -> str:
-    trust = workings.forecast.trust
+    trust = workings.expectation.trust
     if workings.case.target_met:
         predicted = wording.confidence(trust) if trust.policies else "No other size is predicted."
         return f"The answer is measured, not predicted. {predicted}"
@@ -186,18 +186,18 @@ def _confidence(workings: Workings) -> str:
 
 
 def _evidence(workings: Workings) -> list[str]:
-    plan, sizing, gpus = workings.plan, workings.sizing, workings.case.hours.gpus or 0
+    cure, sizing, gpus = workings.cure, workings.sizing, workings.case.hours.gpus or 0
     lines = []
-    if plan and plan.suspects:
-        low, high = (words.share(pick(plan.together)) for pick in (min, max))
-        fixes = wording.remedy_names(suspect.cause for suspect in plan.suspects)
+    if cure and cure.suspects:
+        low, high = (words.share(pick(cure.together)) for pick in (min, max))
+        fixes = wording.remedy_names(suspect.cause for suspect in cure.suspects)
         if low != high:
             lines.append(f"To {fixes} puts {low} to {high} of jobs on time, across the policies that fit.")
-        elif len(plan.suspects) > 1:
+        elif len(cure.suspects) > 1:
             lines.append(f"To {fixes} puts {low} of jobs on time.")
-    if plan and plan.starving:
+    if cure and cure.starving:
         lines.append(
-            f"To {wording.remedy_names(plan.starving)} alone would starve the largest jobs: no credit."
+            f"To {wording.remedy_names(cure.starving)} alone would starve the largest jobs: no credit."
         )
     if sizing and sizing.with_unserved and sizing.low != sizing.high:
         lines.append(
@@ -207,9 +207,9 @@ def _evidence(workings: Workings) -> list[str]:
     if sizing and "user_limits" in sizing.assumes:
         kept = [suspect for suspect in sizing.curves[0].suspects if suspect.cause != "user_limits"]
         ceiling = replace(sizing.curves[0], suspects=kept).ceiling
-        if ceiling < workings.forecast.target:
+        if ceiling < workings.expectation.target:
             lines.append(f"With the per-user limits kept, no size gets much past {words.share(ceiling)}.")
-    if sizing and sizing.low and sizing.low > gpus and plan and plan.enough != "no":
+    if sizing and sizing.low and sizing.low > gpus and cure and cure.enough != "no":
         lines.append(
             "The size needed leaves out any fix to machines or jobs: it is what to buy if those fail."
         )
@@ -218,21 +218,21 @@ def _evidence(workings: Workings) -> list[str]:
 
 def _remedies(workings: Workings) -> tuple[Remedy, ...]:
     """Each alone, beside adding nodes alone."""
-    plan, sizing, study = workings.plan, workings.sizing, workings.inquiry.study
-    if plan is None or sizing is None:
+    cure, sizing, study = workings.cure, workings.sizing, workings.inquiry.study
+    if cure is None or sizing is None:
         return ()
     best, found = sizing.curves[0], {suspect.cause for suspect in workings.suspects}
     short = sizing.low - best.gpus if sizing.low and sizing.low > best.gpus else _COMPARED_GROWTH * best.gpus
     added = math.ceil(short / study.node_size)
-    buying = Curve(workings.forecast, best.policy, best.gpus)
+    buying = Curve(workings.expectation, best.policy, best.gpus)
     action = f"add {words.count(added * study.node_size, 'GPU')}"
     rows = [
         *(
-            Remedy(cause, study.name, wording.remedy_names([cause]), share)
-            for cause, share in plan.alone.items()
-            if cause in found or share > workings.forecast.recorded_share + _LEAST_GAIN
+            Remedy(cause, workings.case.cluster, study.name, wording.remedy_names([cause]), share)
+            for cause, share in cure.alone.items()
+            if cause in found or share > workings.expectation.recorded_share + _LEAST_GAIN
         ),
-        Remedy("capacity", study.name, action, buying.share_at(buying.size(added))),
+        Remedy("capacity", workings.case.cluster, study.name, action, buying.share_at(buying.size(added))),
     ]
     return tuple(sorted(rows, key=lambda remedy: -remedy.on_time_share))
 

@@ -8,8 +8,8 @@ from gpukit._causes import Finding
 from gpukit._scope import Scope
 from gpukit._verdict import wording
 from gpukit._verdict.case import NO_JOBS, Case
-from gpukit._verdict.causes import pool_walls
 from gpukit._verdict.from_samples import too_little
+from gpukit._verdict.queue_causes import pool_walls
 from gpukit._verdict.result import Headline, Verdict
 
 _INGEST_JOBS = "Ingest the scheduler's job history before buying: it gives the cause and the size."
@@ -99,7 +99,7 @@ def judge(case: Case, fits: Fits | None) -> Verdict:
         )
         headline = Headline(answer, why, f"{walls[0].advice} Buy nothing.")
         return case.verdict("yes", "pool_walls", headline, _CONFIDENCE, findings=walls, **known)
-    if (case.hours.allocated_share or 0) > case.site.thresholds.full_share:
+    if (case.hours.allocated_share or 0) > case.site.thresholds.full_allocated_share:
         headline = Headline(f"No: {wording.the_gpus(case.hours.gpus)} cannot keep up.", reason, _INGEST_JOBS)
         return case.verdict("no", "capacity", headline, _CONFIDENCE, findings=walls, **known)
     headline = Headline("Unknown: jobs wait, but the pool is not full.", reason, _INGEST_JOBS)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpukit._hardware.catalogue import catalogue
+from gpukit._hardware.catalogue import Catalogue, catalogue
 from gpukit._replay import Cluster
 from gpukit._replay.model import Floats
 from gpukit._scope import Scope
@@ -37,17 +37,16 @@ def siblings(scope: Scope, cluster: str, pool: str, basis: str) -> tuple[str, ..
     and (cluster, pool) in (select cluster, pool from _coverage where basis = {literal(basis)})
     and (cluster, pool) in (select cluster, pool from capacity where gpus > 0)""").iter_rows()
     )
-    alike = {
-        other for other, model in models.items() if pool in models and _cards(model) & _cards(models[pool])
-    }
+    known = catalogue(scope.site_of(cluster).catalogue)
+    cards = {name: _cards(model, known) for name, model in models.items()}
+    alike = {other for other in cards if cards[other] & cards.get(pool, set())}
     return tuple(sorted({pool, *alike}))
 
 
-def _cards(model: str | None) -> set[str | None]:
+def _cards(model: str | None, known: Catalogue) -> set[str | None]:
     """What a model's name may mean. Pools that name none are taken to be alike."""
     if model is None:
         return {None}
-    known = catalogue()
     return {model.casefold(), *([card] if (card := known.matches(model)) else known.candidates(model))}
 
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from gpukit._causes import Finding
 from gpukit._replay import what_ifs
-from gpukit._verdict.causes.suspect import CONFIGURATION, Inquiry, Suspect, remedied
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
+from gpukit._verdict.queue_causes.suspect import CONFIGURATION, Inquiry, Suspect, remedied
 from gpukit._verdict.result import Enough
 from gpukit._verdict.study import Step, Study, Trial
 
@@ -17,7 +17,7 @@ _NOISE = 0.01  # replays that differ by less than this share are alike
 
 
 @dataclass(frozen=True)
-class Plan:
+class Cure:
     """What can be done short of buying."""
 
     suspects: tuple[Suspect, ...]  # those worth remedying together
@@ -43,10 +43,12 @@ def from_telemetry(study: Study, finding: Finding) -> Suspect:
 
 def substantial(inquiry: Inquiry, suspects: Sequence[Suspect], target_met: bool) -> list[Suspect]:
     """Those that waste much, explain much of the waiting, or whose remedy cures much of the lateness."""
-    forecast, limits = inquiry.forecast, inquiry.study.site.thresholds
+    expectation, limits = inquiry.expectation, inquiry.study.site.thresholds
     gains = dict.fromkeys((suspect.cause for suspect in suspects), 0.0)
-    if not target_met and forecast.trust.policies:
-        gains = {cause: share - forecast.recorded_share for cause, share in alone(forecast, suspects).items()}
+    if not target_met and expectation.trust.policies:
+        gains = {
+            cause: share - expectation.recorded_share for cause, share in alone(expectation, suspects).items()
+        }
 
     def matters(suspect: Suspect) -> bool:
         if (suspect.finding.share or 0) >= limits.waste_floor_share:
@@ -54,7 +56,7 @@ def substantial(inquiry: Inquiry, suspects: Sequence[Suspect], target_met: bool)
         part = inquiry.waiting.parts.get(suspect.cause)
         explains = part is not None and part.share >= limits.waiting_floor_share
         cures = gains[suspect.cause] >= max(
-            limits.waiting_floor_share * (1 - forecast.recorded_share), _NOISE
+            limits.waiting_floor_share * (1 - expectation.recorded_share), _NOISE
         )
         return not target_met and (explains or cures)
 
@@ -62,35 +64,37 @@ def substantial(inquiry: Inquiry, suspects: Sequence[Suspect], target_met: bool)
     # A near miss is not answered with a purchase while small remedies would close it.
     every = [suspect for suspect in suspects if matters(suspect) or gains[suspect.cause] > 0]
     if len(every) > len(major):
-        base = Trial(forecast.trust.policies[0])
-        with_major, with_every = (forecast.fair_share(base, remedied(base, some)) for some in (major, every))
-        return every if with_major < forecast.target <= with_every else major
+        base = Trial(expectation.trust.policies[0])
+        with_major, with_every = (
+            expectation.fair_share(base, remedied(base, some)) for some in (major, every)
+        )
+        return every if with_major < expectation.target <= with_every else major
     return major
 
 
-def alone(forecast: Forecast, suspects: Sequence[Suspect]) -> dict[str, float]:
-    base = Trial(forecast.trust.policies[0])
+def alone(expectation: Expectation, suspects: Sequence[Suspect]) -> dict[str, float]:
+    base = Trial(expectation.trust.policies[0])
     trials = {suspect.cause: remedied(base, [suspect]) for suspect in suspects}
-    forecast.study.outcomes(trials.values(), "Replaying each remedy")
-    return {cause: forecast.fair_share(base, trial) for cause, trial in trials.items()}
+    expectation.study.outcomes(trials.values(), "Replaying each remedy")
+    return {cause: expectation.fair_share(base, trial) for cause, trial in trials.items()}
 
 
-def make_plan(forecast: Forecast, suspects: Sequence[Suspect], traces: Sequence[Suspect]) -> Plan:
+def find_cure(expectation: Expectation, suspects: Sequence[Suspect], traces: Sequence[Suspect]) -> Cure:
     """Every trace of a cause is replayed alone; only the substantial `suspects` enter the answer."""
-    bases = [Trial(policy) for policy in forecast.trust.policies]
-    singly = alone(forecast, traces)
-    chosen, losses = _helpful(forecast, bases[0], list(suspects))
-    forecast.study.outcomes((remedied(base, chosen) for base in bases), "Replaying the remedies together")
-    together = tuple(forecast.fair_share(base, remedied(base, chosen)) for base in bases)
+    bases = [Trial(policy) for policy in expectation.trust.policies]
+    singly = alone(expectation, traces)
+    chosen, losses = _helpful(expectation, bases[0], list(suspects))
+    expectation.study.outcomes((remedied(base, chosen) for base in bases), "Replaying the remedies together")
+    together = tuple(expectation.fair_share(base, remedied(base, chosen)) for base in bases)
     estimated = any(suspect.finding.estimated and suspect.direct for suspect in chosen)
-    enough = _enough(forecast, together, estimated)
-    return Plan(
+    enough = _enough(expectation, together, estimated)
+    return Cure(
         suspects=tuple(chosen),
         alone=singly,
-        starving=tuple(s.cause for s in traces if forecast.starves(bases[0], remedied(bases[0], [s]))),
+        starving=tuple(s.cause for s in traces if expectation.starves(bases[0], remedied(bases[0], [s]))),
         together=together,
         enough=enough,
-        main=None if enough == "no" else _main(forecast, chosen, singly, losses),
+        main=None if enough == "no" else _main(expectation, chosen, singly, losses),
     )
 
 
@@ -99,39 +103,39 @@ def configuration(suspects: Sequence[Suspect]) -> list[Suspect]:
 
 
 def _helpful(
-    forecast: Forecast, base: Trial, suspects: list[Suspect]
+    expectation: Expectation, base: Trial, suspects: list[Suspect]
 ) -> tuple[list[Suspect], dict[str, float]]:
     """The suspects whose remedies do no harm together, and what leaving each out would lose."""
     whole = remedied(base, suspects)
     without = {s.cause: remedied(base, (other for other in suspects if other is not s)) for s in suspects}
-    forecast.study.outcomes([whole, *without.values()], "Replaying the remedies together")
-    share = forecast.fair_share(base, whole)
-    losses = {cause: share - forecast.fair_share(base, trial) for cause, trial in without.items()}
-    if losses and share < forecast.target and min(losses.values()) < -_NOISE:
+    expectation.study.outcomes([whole, *without.values()], "Replaying the remedies together")
+    share = expectation.fair_share(base, whole)
+    losses = {cause: share - expectation.fair_share(base, trial) for cause, trial in without.items()}
+    if losses and share < expectation.target and min(losses.values()) < -_NOISE:
         harmful = min(losses, key=losses.__getitem__)
-        return _helpful(forecast, base, [suspect for suspect in suspects if suspect.cause != harmful])
+        return _helpful(expectation, base, [suspect for suspect in suspects if suspect.cause != harmful])
     return suspects, losses
 
 
-def _enough(forecast: Forecast, together: Sequence[float], estimated: bool) -> Enough:
-    if min(together) >= forecast.target:
+def _enough(expectation: Expectation, together: Sequence[float], estimated: bool) -> Enough:
+    if min(together) >= expectation.target:
         return "yes"
-    allowance = forecast.study.site.thresholds.marginal_share if estimated else 0
-    return "marginal" if max(together) >= forecast.target - allowance else "no"
+    allowance = expectation.study.site.thresholds.marginal_share if estimated else 0
+    return "marginal" if max(together) >= expectation.target - allowance else "no"
 
 
 def _main(
-    forecast: Forecast, suspects: Sequence[Suspect], singly: dict[str, float], losses: dict[str, float]
+    expectation: Expectation, suspects: Sequence[Suspect], singly: dict[str, float], losses: dict[str, float]
 ) -> Suspect | None:
     """The remedy whose absence loses most. Where several would do, the plainest and costliest fault."""
     if not suspects:
         return None
-    margin = forecast.study.site.thresholds.marginal_share
+    margin = expectation.study.site.thresholds.marginal_share
     most = max(losses.values())
     would_do = [
         suspect
         for suspect in suspects
         if losses[suspect.cause] >= most - _NOISE
-        or singly[suspect.cause] >= forecast.target - margin * suspect.direct
+        or singly[suspect.cause] >= expectation.target - margin * suspect.direct
     ]
     return max(would_do, key=lambda suspect: (suspect.direct, suspect.finding.gpu_hours or 0))

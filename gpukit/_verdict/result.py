@@ -30,6 +30,7 @@ class Remedy:
     """One remedy, replayed alone."""
 
     cause: str
+    cluster: str
     pool: str
     action: str
     on_time_share: float
@@ -61,7 +62,9 @@ class Verdict:
     evidence: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     remedies: tuple[Remedy, ...] = ()
-    waiting: dict[str, float] = field(default_factory=dict)  # each cause's share of the recorded waiting
+    waiting_shares: dict[str, float] = field(
+        default_factory=dict
+    )  # each cause's share of the recorded waiting
     signs: tuple[Sign, ...] = ()
     warnings: tuple[str, ...] = ()
     not_checked: tuple[NotChecked, ...] = ()
@@ -79,7 +82,7 @@ class Verdict:
             "evidence": list(self.evidence),
             "findings": [finding.to_dict() for finding in self.findings],
             "remedies": [{k: _plain(v) for k, v in asdict(remedy).items()} for remedy in self.remedies],
-            "waiting": {cause: _plain(share) for cause, share in self.waiting.items()},
+            "waiting_shares": {cause: _plain(share) for cause, share in self.waiting_shares.items()},
             "signs": [sign.to_dict() for sign in self.signs],
             "warnings": list(self.warnings),
             "not_checked": [check.to_dict() for check in self.not_checked],

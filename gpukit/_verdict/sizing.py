@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpukit._replay import Policy, what_ifs
-from gpukit._verdict.causes.suspect import CONFIGURATION, Suspect, remedied
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
+from gpukit._verdict.queue_causes.suspect import CONFIGURATION, Suspect, remedied
 from gpukit._verdict.study import Step, Study, Trial
 
 _FIRST_STRIDE = 0.05  # of the pool's size
@@ -20,7 +20,7 @@ _PRECISION = 0.01  # of the pool's size; a sweep is exact to a node in pools of 
 class Curve:
     """One policy's expected share by size. Sizes count nodes added to `gpus`, or taken from it."""
 
-    forecast: Forecast
+    expectation: Expectation
     policy: Policy
     gpus: float
     suspects: Sequence[Suspect] = ()
@@ -29,7 +29,7 @@ class Curve:
     points: dict[int, float] = field(default_factory=dict, init=False)
 
     def size(self, added: int) -> float:
-        return self.gpus + added * self.forecast.study.node_size
+        return self.gpus + added * self.expectation.study.node_size
 
     def trial(self, gpus: float) -> Trial:
         trial = remedied(Trial(self.policy, self.steps, gpus), self.suspects)
@@ -37,22 +37,22 @@ class Curve:
 
     def share_at(self, gpus: float) -> float:
         """Where the replay is harsher than the record, that credit shrinks as more GPUs cure the lateness."""
-        forecast, base = self.forecast, Trial(self.policy)
+        expectation, base = self.expectation, Trial(self.policy)
         reconfigured = replace(self, steps=tuple(step for step in self.steps if step.name in CONFIGURATION))
         trials = self.trial(gpus), reconfigured.trial(self.gpus)
-        share, share_now = (forecast.share(base, trial) for trial in trials)
-        late, late_now = (1 - forecast.study.outcome(trial).overall.on_time_share for trial in trials)
-        if self.suspects and forecast.starves(base, trials[1]):
+        share, share_now = (expectation.share(base, trial) for trial in trials)
+        late, late_now = (1 - expectation.study.outcome(trial).overall.on_time_share for trial in trials)
+        if self.suspects and expectation.starves(base, trials[1]):
             return min(share, 1 - late)
         if gpus < self.gpus:
             # Nor may the credit, carried over whole, suggest that far fewer GPUs would do.
-            plain_late = 1 - forecast.study.outcome(base).overall.on_time_share
-            share = min(share, _in_proportion(late, plain_late, 1 - forecast.recorded_share))
+            plain_late = 1 - expectation.study.outcome(base).overall.on_time_share
+            share = min(share, _in_proportion(late, plain_late, 1 - expectation.recorded_share))
         return min(share, _in_proportion(late, late_now, 1 - share_now)) if late < late_now else share
 
     def shares(self, added: Iterable[int]) -> dict[int, float]:
         added = list(added)
-        self.forecast.study.outcomes((self.trial(self.size(nodes)) for nodes in added), "Sizing the pool")
+        self.expectation.study.outcomes((self.trial(self.size(nodes)) for nodes in added), "Sizing the pool")
         return {nodes: self.share_at(self.size(nodes)) for nodes in added}
 
     def measure(self, added: Iterable[int]) -> None:
@@ -65,7 +65,7 @@ class Curve:
 
     @property
     def _plenty(self) -> int:
-        study = self.forecast.study
+        study = self.expectation.study
         workload, _ = study.world(Trial(self.policy, self.steps))
         # A node to every part of every job that would run at once.
         nodes = np.maximum(np.ceil(workload.gpus / study.node_size), workload.nodes)
@@ -77,7 +77,7 @@ class Curve:
 
         The curve is not monotonic, so a size counts only once a larger one has confirmed it.
         """
-        start = 0 if near is None else round((near - self.gpus) / self.forecast.study.node_size)
+        start = 0 if near is None else round((near - self.gpus) / self.expectation.study.node_size)
         self.measure([start])
         if not self._climb(start, target):
             return None
@@ -87,7 +87,7 @@ class Curve:
         return self.size(self._lasting(target))
 
     def _strides(self, start: int, direction: int) -> Iterator[int]:
-        stride = max(_FIRST_STRIDE * self.size(start) / self.forecast.study.node_size, 1)
+        stride = max(_FIRST_STRIDE * self.size(start) / self.expectation.study.node_size, 1)
         while True:
             start += direction * round(stride)
             stride *= _STRIDE_GROWTH
@@ -103,7 +103,7 @@ class Curve:
         return True
 
     def _descend(self, target: float) -> None:
-        study = self.forecast.study
+        study = self.expectation.study
         largest_job = study.model.history.asked.gpus[study.rows].max()
         fewest = math.ceil((min(largest_job, self.gpus) - self.gpus) / study.node_size)
         strides = self._strides(min(self.points), -1)
@@ -118,7 +118,7 @@ class Curve:
         """Sizes yet to try between the last miss and the lasting success."""
         high = self._lasting(target)
         low = max((nodes for nodes in self.points if nodes < high), default=high)
-        if high - low <= max(_PRECISION * self.size(high) / self.forecast.study.node_size, 1):
+        if high - low <= max(_PRECISION * self.size(high) / self.expectation.study.node_size, 1):
             return set()
         return {round(low + (high - low) * part / 3) for part in (1, 2)} - {low, high}
 
@@ -144,14 +144,14 @@ class Sizing:
 
 def size_pool(like: Curve, target: float) -> Sizing:
     """Sweep a curve like this one under each policy that fits the record."""
-    curves = tuple(replace(like, policy=policy) for policy in like.forecast.trust.policies)
+    curves = tuple(replace(like, policy=policy) for policy in like.expectation.trust.policies)
     first = curves[0].needed(target)
     if first is None:
         return Sizing(curves, None, None, None)
     sizes = [first, *(curve.needed(target, near=first) for curve in curves[1:])]
     reached = {size: curve for size, curve in zip(sizes, curves, strict=True) if size is not None}
     low, high = min(reached), max(reached)
-    if high <= like.gpus or not (unserved := _unserved(like.forecast.study)):
+    if high <= like.gpus or not (unserved := _unserved(like.expectation.study)):
         return Sizing(curves, None, low, high)
     hidden = replace(reached[high], steps=(*like.steps, unserved))
     return Sizing(curves, hidden, low, max(high, hidden.needed(target, near=high) or high))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from gpukit._verdict.causes.scheduling import POLICY_NAMES
 from gpukit._verdict.from_jobs import Workings
+from gpukit._verdict.queue_causes.scheduling import POLICY_NAMES
 from gpukit._verdict.result import Verdict
 from gpukit._verdict.sizing import Curve
 from gpukit._verdict.study import Trial
@@ -17,7 +17,7 @@ _CURVE_POINTS = 16
 
 
 def trust(workings: Workings) -> pl.DataFrame:
-    graded = workings.forecast.trust
+    graded = workings.expectation.trust
     rows = [
         (RECORDED, *graded.recorded, None, None),
         *(
@@ -33,7 +33,7 @@ def weekly_shares(workings: Workings) -> pl.DataFrame:
     study = workings.inquiry.study
     replays = {
         capital(POLICY_NAMES[fit.policy]): study.outcome(Trial(fit.policy))
-        for fit in workings.forecast.trust.fits
+        for fit in workings.expectation.trust.fits
     }
     weeks, jobs = study.weeks, study.weekly_jobs
     return pl.concat(
@@ -70,13 +70,13 @@ def findings(verdict: Verdict) -> pl.DataFrame:
 
 def remedies(workings: Workings, verdict: Verdict) -> pl.DataFrame:
     """Each alone, all that are short of buying together, and the purchase with the remedies it assumes."""
-    plan, sizing = workings.plan, workings.sizing
+    cure, sizing = workings.cure, workings.sizing
     rows = [
         (capital(remedy.action), "Buy" if remedy.cause == "capacity" else "Fix", remedy.on_time_share)
         for remedy in verdict.remedies
     ]
-    if plan and len(plan.suspects) > 1:
-        rows.append(("All the fixes together", "Fix", plan.together[0]))
+    if cure and len(cure.suspects) > 1:
+        rows.append(("All the fixes together", "Fix", cure.together[0]))
     if sizing and sizing.assumes and sizing.low and sizing.low > (best := sizing.curves[0]).gpus:
         action = f"Add {sizing.low - best.gpus:,.0f} GPUs, and reconfigure"
         rows.append((action, "Buy", max(curve.share_at(sizing.low) for curve in sizing.curves)))
@@ -89,7 +89,7 @@ def remedies(workings: Workings, verdict: Verdict) -> pl.DataFrame:
 def curves(named: Mapping[str, Curve], marks: list[float]) -> pl.DataFrame:
     """All on the same sizes, which reach a little past the `marks` and include them."""
     any_curve = next(iter(named.values()))
-    node_size = any_curve.forecast.study.node_size
+    node_size = any_curve.expectation.study.node_size
     marked = (np.array([any_curve.gpus, *marks]) - any_curve.gpus) / node_size
     nodes = any_curve.gpus / node_size
     margin = max(0.15 * nodes, 2) if marks else nodes / 2

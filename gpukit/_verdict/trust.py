@@ -72,8 +72,8 @@ def _fit(
         _ratio(replayed.p95_wait_s, recorded.p95_wait_s, target_s),
     )
     tests: dict[Grade, tuple[float, float, float]] = {
-        "green": (limits.green_on_time_share, limits.green_wait_ratio, limits.green_correlation),
-        "amber": (limits.amber_on_time_share, limits.amber_wait_ratio, limits.amber_correlation),
+        "green": (limits.green_gap_share, limits.green_wait_ratio, limits.green_correlation),
+        "amber": (limits.amber_gap_share, limits.amber_wait_ratio, limits.amber_correlation),
     }
     passed = [
         grade

@@ -15,10 +15,10 @@ from gpukit._hardware.answer import check_choice, check_count, check_positive, c
 from gpukit._replay import POLICIES, Policy, what_ifs
 from gpukit._scope import Scope
 from gpukit._verdict.assessment import assess
-from gpukit._verdict.causes.pool_walls import merging
-from gpukit._verdict.causes.user_limits import LIFTING
 from gpukit._verdict.from_jobs import Workings, gpus_needed
 from gpukit._verdict.model import Model, build_model, siblings
+from gpukit._verdict.queue_causes.pool_walls import merging
+from gpukit._verdict.queue_causes.user_limits import LIFTING
 from gpukit._verdict.result import GpusNeeded
 from gpukit._verdict.sizing import Curve, Sizing, size_pool
 from gpukit._verdict.study import Progress, Step, Study, Trial
@@ -161,7 +161,7 @@ class Scenario:
 
     @property
     def node_size(self) -> float:
-        return self.curve.forecast.study.node_size
+        return self.curve.expectation.study.node_size
 
     def size_with(self, nodes: int | None) -> float:
         """Today's pool, grown or cut to that many nodes."""
@@ -171,7 +171,7 @@ class Scenario:
         return _replayable_size(self.curve.size(nodes - math.ceil(self.gpus / self.node_size)))
 
     def checked_target(self, target: float | None) -> float:
-        target = self.curve.forecast.target if target is None else target
+        target = self.curve.expectation.target if target is None else target
         check_share(target=target)
         return target
 
@@ -189,13 +189,13 @@ class Scenario:
         curve, gpus = self.curve, self.gpus if gpus is None else gpus
         changed = curve.steps or curve.suspects or curve.new_policy or gpus != self.gpus
         if self.workings.case.hours.is_steady and not changed:
-            return curve.forecast.recorded_share
+            return curve.expectation.recorded_share
         return curve.share_at(gpus)
 
     def jobs(self, gpus: float | None = None) -> pl.DataFrame:
         """As `replay_history` gives them."""
         trial = self.curve.trial(self.gpus if gpus is None else gpus)
-        return job_waits(self.curve.forecast.study, trial, self.speedup)
+        return job_waits(self.curve.expectation.study, trial, self.speedup)
 
     def sizing(self, target: float | None = None) -> Sizing:
         return size_pool(self.curve, self.checked_target(target))
@@ -229,10 +229,11 @@ def scenario(
     """With the configuration remedies that the verdict's size assumes."""
     workings = replayable(scope, progress)
     if workings.sizing is None:
-        raise MissingDataError(
-            f"Nothing can be predicted for pool {workings.case.pool}. {confidence(workings.forecast.trust)}"
-        )
+        why = confidence(workings.expectation.trust)
+        raise MissingDataError(f"Nothing can be predicted for pool {workings.case.pool}. {why}")
     best = workings.sizing.curves[0]
-    forecast = replace(best.forecast, study=best.forecast.study.watched(progress))
-    curve = Curve(forecast, best.policy, best.gpus, best.suspects, what_if.steps(forecast.study), policy)
+    expectation = replace(best.expectation, study=best.expectation.study.watched(progress))
+    curve = Curve(
+        expectation, best.policy, best.gpus, best.suspects, what_if.steps(expectation.study), policy
+    )
     return Scenario(workings, curve, what_if.speedup)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from gpukit import _words as words
 from gpukit._causes import Finding
 from gpukit._verdict.case import Case
-from gpukit._verdict.causes.scheduling import POLICY_NAMES
-from gpukit._verdict.remedies import Plan
+from gpukit._verdict.queue_causes.scheduling import POLICY_NAMES
+from gpukit._verdict.remedies import Cure
 from gpukit._verdict.result import GpusNeeded, Headline
 from gpukit._verdict.sizing import Sizing
 from gpukit._verdict.trust import Trust
@@ -98,17 +98,17 @@ def target_met(case: Case, waste: Finding | None) -> Headline:
     )
 
 
-def curable(case: Case, plan: Plan) -> Headline:
-    assert plan.main is not None
-    main, target = plan.main.finding, case.site.target.share
-    others = [suspect.cause for suspect in plan.suspects if suspect is not plan.main]
-    if plan.alone[main.cause] >= target or not others:
-        effect = f"That should put {words.share(plan.alone[main.cause])} of jobs on time."
+def curable(case: Case, cure: Cure) -> Headline:
+    assert cure.main is not None
+    main, target = cure.main.finding, case.site.target.share
+    others = [suspect.cause for suspect in cure.suspects if suspect is not cure.main]
+    if cure.alone[main.cause] >= target or not others:
+        effect = f"That should put {words.share(cure.alone[main.cause])} of jobs on time."
     else:
         effect = (
-            f"If you also {remedy_names(others)}, {words.share(plan.together[0])} of jobs should be on time."
+            f"If you also {remedy_names(others)}, {words.share(cure.together[0])} of jobs should be on time."
         )
-    if plan.enough == "yes":
+    if cure.enough == "yes":
         answer, lead = f"Yes: {enough_gpus(case.hours.gpus)}, once a cheaper cause is fixed.", "Buy nothing."
     else:
         answer = f"Perhaps: {the_gpus(case.hours.gpus)} may just do, once a cheaper cause is fixed."
@@ -124,11 +124,11 @@ def grown(case: Case) -> Headline:
     )
 
 
-def too_few(case: Case, plan: Plan, needed: GpusNeeded | None, advice: str) -> Headline:
+def too_few(case: Case, cure: Cure, needed: GpusNeeded | None, advice: str) -> Headline:
     answer = f"No: {the_gpus(case.hours.gpus)} cannot keep up"
     answer += f"; it takes {span(needed.low, needed.high)}." if needed else "."
-    if plan.suspects:
-        best = _short_of(max(plan.together), case.site.target.share)
+    if cure.suspects:
+        best = _short_of(max(cure.together), case.site.target.share)
         rest = f"and the main fixes short of buying reach {best} at best"
     else:
         rest = "and no fix short of buying would change that"

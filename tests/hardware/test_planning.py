@@ -9,6 +9,7 @@ from pytest import approx
 
 import gpukit
 from gpukit._analysis.window import Window
+from gpukit._planning.prices import price_list
 from gpukit._planning.waiting import hourly_peaks, person_hours
 
 MONDAY = datetime(2025, 1, 6, tzinfo=UTC)
@@ -153,7 +154,7 @@ def test_telemetry_names_the_bottleneck_and_the_time_that_no_card_shortens(stead
 
 def test_the_date_to_order_by(steady):
     # Demand is 4 and the limit 8 / 1.28 = 6.25, which 25% a quarter reaches in two quarters.
-    ahead = steady.plan().next_quarter(growths=[0.25], margin=0.28, lead_time_months=3)
+    ahead = steady.plan().next_quarter(growths=[0.25], margin_share=0.28, lead_time_months=3)
     _, runs_out, order_by, *_ = ahead.scenarios.row(-1)
     assert abs(runs_out - date(2025, 2, 17) - timedelta(weeks=26)) <= timedelta(days=1)
     assert (runs_out - order_by, ahead.runs_out) == (timedelta(days=91), None)
@@ -217,3 +218,14 @@ def test_the_jobs_that_growth_adds_are_rented_for_too(crowded):
         for growth in (0, 1)
     )
     assert doubled == approx(3 * today, rel=0.05)
+
+
+def test_a_pool_is_priced_by_its_own_clusters_site_file(ingest_text):
+    for cluster, currency in (("a", "EUR"), ("b", "JPY")):
+        ingest_text(f'cluster = "{cluster}"\n[prices]\ncurrency = "{currency}"\n', f"{cluster}/gpukit.toml")
+        fleet = ingest_text(
+            job_table([(cluster, 1, 0, 0, 1)]), f"{cluster}/jobs.csv", pool=f"{cluster}-train"
+        )
+    assert price_list(fleet.where(pool="b-train")._scope).prices.currency == "JPY"
+    with pytest.raises(gpukit.GpukitError, match="a and b have different prices"):
+        price_list(fleet._scope)

@@ -27,7 +27,7 @@ def test_too_few_gpus(too_small):
     assert answer(verdict) == ("no", "capacity", "green")
     assert (verdict.target_met, verdict.on_time_share) == (False, 0.5)
     assert (verdict.gpus_needed.low, verdict.gpus_needed.high) == (16, 20)
-    assert verdict.waiting == {"capacity": 1}
+    assert verdict.waiting_shares == {"capacity": 1}
     assert verdict.findings[0].gpu_hours == pytest.approx(28 * 4 * 11, rel=0.02)
     assert verdict.headline.answer == "No: the 8 GPUs cannot keep up; it takes 16 to 20."
     assert verdict.headline.action.startswith("Add 8 to 12 GPUs (2 to 3 nodes).")
@@ -66,7 +66,7 @@ def test_a_scheduler_that_splits_jobs_freely_is_not_blamed_for_fragmentation(sit
     running = [(0, 0, 10, 3, "ann", "n1"), (0.1, 0, 9.9, 1, "bo", "n2"), (0.2, 0, 9.8, 4, "cy", "n[1-2]")]
     verdict = site([*running, (1, 9, 10, 8, "di", "n[1-2]")], {"a": (8, 4)}).verdict()
     assert answer(verdict) == ("no", "capacity", "green")
-    assert verdict.waiting == {"capacity": 1}
+    assert verdict.waiting_shares == {"capacity": 1}
 
 
 def test_whole_nodes_held_for_one_gpu(site):
@@ -86,7 +86,7 @@ def test_a_node_that_is_down(site):
     verdict = site(TWO_ROUNDS, {"a": (8, 4)}, days=28, files=outage(28 * 24)).verdict()
     assert answer(verdict) == ("yes", "availability", "green")
     assert verdict.findings[0].hosts == ("n2",)
-    assert verdict.waiting == {"availability": 1}
+    assert verdict.waiting_shares == {"availability": 1}
     assert "availability" not in {check.cause for check in verdict.not_checked}
 
 

@@ -1,5 +1,7 @@
-from gpukit._verdict.fleet import worst_first
-from gpukit._verdict.result import Headline, Verdict
+from dataclasses import replace
+
+from gpukit._verdict.fleet import _gpus_needed, worst_first
+from gpukit._verdict.result import GpusNeeded, Headline, Verdict
 
 
 def pool(name, enough, cause, target_met):
@@ -15,3 +17,9 @@ def test_unexplained_latency_comes_after_a_missed_target_and_before_a_healthy_po
         pool("late", "unknown", "unknown", False),
     ]
     assert [each.pool for each in worst_first(pools)] == ["late", "curable", "strained", "healthy"]
+
+
+def test_the_total_is_unknown_while_a_short_pool_has_no_size():
+    sized = replace(pool("sized", "no", "capacity", False), gpus_needed=GpusNeeded(20, 24))
+    assert _gpus_needed([sized, pool("healthy", "yes", "none", True)]) == GpusNeeded(36, 40)
+    assert _gpus_needed([sized, pool("unsized", "no", "capacity", False)]) is None

@@ -17,7 +17,7 @@ def expected_share(recorded: float, plain: float, changed: float) -> float:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Expectation:
     study: Study
     trust: Trust
     recorded_share: float

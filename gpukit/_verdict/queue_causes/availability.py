@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukit import _words as words
 from gpukit._replay import what_ifs
-from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.study import Step
 
 _LOST_STATES = ["node_fail", "requeued"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpukit import _words as words
 from gpukit._replay import what_ifs
-from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.study import Step, Study
 
 

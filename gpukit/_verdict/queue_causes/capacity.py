@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukit import _words as words
 from gpukit._causes import Finding
-from gpukit._verdict.causes.suspect import Inquiry
+from gpukit._verdict.queue_causes.suspect import Inquiry
 
 
 def finding(inquiry: Inquiry, allocated_share: float | None, advice: str) -> Finding:

@@ -1,7 +1,7 @@
 """The causes that are read from job history, one module each."""
 
-from gpukit._verdict.causes import availability, fragmentation, pool_walls, scheduling, user_limits
-from gpukit._verdict.causes.suspect import Inquiry, Suspect
+from gpukit._verdict.queue_causes import availability, fragmentation, pool_walls, scheduling, user_limits
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect
 
 _CAUSES = (pool_walls, user_limits, scheduling, fragmentation, availability)
 

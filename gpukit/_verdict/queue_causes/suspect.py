@@ -7,7 +7,7 @@ from gpukit import _words as words
 from gpukit._causes import Finding
 from gpukit._replay import Policy
 from gpukit._replay.model import Floats
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
 from gpukit._verdict.study import Step, Study, Trial
 from gpukit._verdict.waiting import Part, Waiting
 
@@ -37,7 +37,7 @@ def remedied(base: Trial, suspects: Iterable[Suspect]) -> Trial:
 
 @dataclass(frozen=True)
 class Inquiry:
-    forecast: Forecast
+    expectation: Expectation
     since_s: float
     until_s: float
     allocated_gpu_hours: float
@@ -45,7 +45,7 @@ class Inquiry:
 
     @property
     def study(self) -> Study:
-        return self.forecast.study
+        return self.expectation.study
 
     @property
     def waiting(self) -> Waiting:

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpukit import _words as words
 from gpukit._replay import what_ifs
-from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.study import Step, Trial
 
 _SCATTERED = (
@@ -58,15 +58,15 @@ def examine(inquiry: Inquiry) -> Suspect | None:
         Step(f"fragmentation {name}", what_ifs.chain([what_ifs.shrink(needed), way]))
         for name, way in ways.items()
     ]
-    return Suspect(finding, _best(inquiry.forecast, steps), direct=direct)
+    return Suspect(finding, _best(inquiry.expectation, steps), direct=direct)
 
 
-def _best(forecast: Forecast, steps: list[Step]) -> Step:
+def _best(expectation: Expectation, steps: list[Step]) -> Step:
     """With no nodes to tell apart, a reservation holds back every free GPU, so packing may do better."""
-    if not forecast.trust.policies:
+    if not expectation.trust.policies:
         return steps[0]
-    base = Trial(forecast.trust.policies[0])
-    return max(steps, key=lambda step: forecast.fair_share(base, base.plus(step)))
+    base = Trial(expectation.trust.policies[0])
+    return max(steps, key=lambda step: expectation.fair_share(base, base.plus(step)))
 
 
 def _kind(inquiry: Inquiry, whole_nodes: bool) -> tuple[str, str]:

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpukit import _words as words
 from gpukit._replay import Policy, what_ifs
-from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
-from gpukit._verdict.forecast import Forecast
+from gpukit._verdict.expectation import Expectation
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.study import Step, Study, Trial
 
 POLICY_NAMES: dict[Policy, str] = {
@@ -22,12 +22,12 @@ _LOOSE_LIMIT = 0.25  # of its time limit that the median job uses
 def examine(inquiry: Inquiry) -> Suspect | None:
     if not (part := inquiry.waiting.parts.get("scheduling")):
         return None
-    forecast = inquiry.forecast
-    current = next(iter(forecast.trust.policies), None)
+    expectation = inquiry.expectation
+    current = next(iter(expectation.trust.policies), None)
     easy = (
         Step("scheduling", what_ifs.reserve_for(1)) if inquiry.study.model.cluster.reservations > 1 else None
     )
-    better = _better_policy(forecast, current, easy) if current else "backfill"
+    better = _better_policy(expectation, current, easy) if current else "backfill"
     if better is None:
         return None
     evidence = [waited(part, "by jobs that had room to start, while another job could not")]
@@ -52,12 +52,12 @@ def examine(inquiry: Inquiry) -> Suspect | None:
     return Suspect(finding, easy, better, direct=current in ("fifo", None))
 
 
-def _better_policy(forecast: Forecast, current: Policy, step: Step | None) -> Policy | None:
+def _better_policy(expectation: Expectation, current: Policy, step: Step | None) -> Policy | None:
     trials = {policy: Trial(policy, (step,) if step else ()) for policy in _REMEDIES}
-    forecast.study.outcomes(trials.values())
-    shares = {policy: forecast.fair_share(Trial(current), trial) for policy, trial in trials.items()}
+    expectation.study.outcomes(trials.values())
+    shares = {policy: expectation.fair_share(Trial(current), trial) for policy, trial in trials.items()}
     best = max(shares, key=shares.__getitem__)
-    return best if shares[best] > forecast.share(Trial(current), Trial(current)) else None
+    return best if shares[best] > expectation.share(Trial(current), Trial(current)) else None
 
 
 def _limit_used(study: Study) -> float | None:

@@ -4,8 +4,8 @@ import math
 
 from gpukit import _words as words
 from gpukit._replay import what_ifs
-from gpukit._verdict.causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.habits import Limits
+from gpukit._verdict.queue_causes.suspect import Inquiry, Suspect, waited
 from gpukit._verdict.study import Step
 
 LIFTING = Step("user_limits", what_ifs.lift_limits())
