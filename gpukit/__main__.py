@@ -1,6 +1,5 @@
 """The `gpukit` command."""
 
-import os
 import sys
 
 
@@ -10,9 +9,6 @@ def main() -> None:
         from gpukit._collect.command import main as collect
 
         sys.exit(collect(sys.argv[2:]))
-    if sys.argv[1:2] == ["ingest"]:
-        # Polars returns freed memory after half a second, and faulting it in again slows an ingest.
-        os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
     from gpukit._cli import run
 
     run()

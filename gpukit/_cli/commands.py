@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import gpukit
 from gpukit._cli.output import print_json, print_table, say
+from gpukit._cli.tuning import tune_for_ingest
 from gpukit._errors import GpukitError, UsageError
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ def ingest(
     """Read logs into the database, adding only what is new, and print a receipt."""
     if stray := next((pair for pair in map or () if "=" not in pair), None):
         raise UsageError(f"--map takes OURS=THEIRS, such as ts=time, not {stray!r}.")
+    tune_for_ingest()
     receipt = gpukit.connect(db).ingest(
         *paths,
         again=again,

@@ -21,6 +21,11 @@ def text_or_null(text: pl.Expr) -> pl.Expr:
     return pl.when(~is_missing(text)).then(text.str.strip_chars())
 
 
+def distinct(cells: pl.Series) -> pl.Series:
+    """Over twice as quick as `unique` where few texts differ."""
+    return cells[cells.hash().arg_unique()]
+
+
 def converted(cells: pl.Series, conversion: pl.Expr) -> pl.Series:
     """`conversion` of each cell, worked out once where all are the same, as a model or a size usually is."""
     if len(cells) > 1000 and cells.head(64).n_unique() == 1 and cells.eq_missing(cells.head(1)).all():

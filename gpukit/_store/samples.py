@@ -1,5 +1,6 @@
 """Rows into the tables of `tables.sql`, and samples out again, wherever and however they are stored."""
 
+import numpy as np
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
@@ -86,15 +87,14 @@ def _labelled(table: str, rows: str) -> str:
 
 
 def _with_device_numbers(connection: Connection, rows: pl.DataFrame) -> pl.DataFrame:
-    names = [name for name in DEVICE_LABELS if name in rows]
-    # Most labels are the same throughout a batch, and comparing is far quicker than hashing.
-    varies = rows.select(pl.col(names).ne_missing(pl.col(names).first()).any()).row(0)
-    keys = [name for name, differs in zip(names, varies, strict=True) if differs] or names[:1]
-    devices = rows.select(keys).unique()
-    devices = devices.join(rows.head(1).select(names).drop(keys), how="cross") if keys != names else devices
-    numbers = _numbered(connection, devices).select(*keys, "device")
-    placed = rows.select(keys).join(numbers, on=keys, how="left", nulls_equal=True, maintain_order="left")
-    return rows.drop(names).hstack([placed["device"]])
+    labels = pl.DataFrame([rows[name] for name in DEVICE_LABELS if name in rows])
+    # Most labels are the same throughout a batch, and comparing is quicker than hashing.
+    varying = [column for column in labels if column.ne_missing(column.head(1)).any()]
+    hashes = pl.DataFrame(varying or labels).hash_rows()
+    firsts = hashes.arg_unique()
+    seen = _numbered(connection, labels[firsts].with_columns(hash=hashes[firsts])).sort("hash")
+    places = np.searchsorted(seen["hash"].to_numpy(), hashes.to_numpy())
+    return rows.drop(labels.columns).hstack([pl.Series("device", seen["device"].to_numpy()[places])])
 
 
 def _numbered(connection: Connection, devices: pl.DataFrame) -> pl.DataFrame:
@@ -111,7 +111,7 @@ def _numbered(connection: Connection, devices: pl.DataFrame) -> pl.DataFrame:
     ((last,),) = connection.execute("select coalesce(max(device), 0) from _gpu_devices").fetchall()
     new = known.filter(pl.col("device").is_null()).sort(DEVICE_LABELS)
     new = new.with_columns(device=pl.int_range(last + 1, last + 1 + len(new), dtype=pl.Int32))
-    insert(connection, "_gpu_devices", new)
+    insert(connection, "_gpu_devices", new.drop("hash"))
     return pl.concat([known.drop_nulls("device"), new])
 
 

@@ -17,7 +17,7 @@ from gpukit._readers.gpu.smi_layout import Layout, find_layout, given_fields, ha
 from gpukit._readers.gpu.smi_lines import Segment, segments
 from gpukit._readers.gpu.smi_ticks import MOST_GPUS, Ticks, find_ticks
 from gpukit._readers.log import Log
-from gpukit._readers.numbers import is_missing, text_or_null
+from gpukit._readers.numbers import distinct, is_missing, text_or_null
 
 _BEFORE_ANY_GPU = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -103,7 +103,7 @@ def _without_strays(log: Log, rows: pl.DataFrame, cells: pl.DataFrame) -> pl.Dat
 def _with_tidy_labels(rows: pl.DataFrame) -> pl.DataFrame:
     # A log has few devices, so its labels are cleaned once each rather than once a row.
     for name in ("gpu", "gpu_uuid", "gpu_model"):
-        if name in rows and (seen := rows[name].unique()).str.contains(r"^(\[|N/A$|$|\d+\.0$)").any():
+        if name in rows and (seen := distinct(rows[name])).str.contains(r"^(\[|N/A$|$|\d+\.0$)").any():
             tidy = seen.to_frame().select(text_or_null(pl.col(name)).str.replace(r"^(\d+)\.0$", "$1"))
             rows = rows.with_columns(pl.col(name).replace(seen, tidy.to_series()))
     return rows

@@ -10,6 +10,7 @@ from gpukit._readers.delimited import split_block, wrong_width
 from gpukit._readers.gpu.smi_fields import MEASURE_FIELDS
 from gpukit._readers.gpu.smi_layout import MEASURE_NAME, Layout
 from gpukit._readers.log import Log
+from gpukit._readers.numbers import distinct
 from gpukit._readers.stamps import DATE_LINE
 
 _ERROR = (
@@ -58,7 +59,7 @@ def _plain_rows(layout: Layout, block: Block) -> Segment | None:
         return None
     cells, others = split_block(block, layout.separator, len(layout.fields))
     probe = cells[str(next(place for place, field in enumerate(layout.fields) if field in MEASURE_FIELDS))]
-    plain = others.is_empty() and not probe.unique().str.contains(r"^[^\[]*[A-Za-z]{4}|:").any()
+    plain = others.is_empty() and not distinct(probe).str.contains(r"^[^\[]*[A-Za-z]{4}|:").any()
     return Segment(layout.fields, cells, markers) if plain else None
 
 
