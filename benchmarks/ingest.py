@@ -17,7 +17,9 @@ from benchmarks.timing import Run, median_of, print_head, print_row, python
 
 _FILES = 500
 _TIMED_INSIDE = """
-import sys, time, gpukit, gpukit._ingest.run
+import sys, tempfile, time, gpukit
+with tempfile.TemporaryDirectory() as folder:  # start-up includes what is imported on first use
+    assert gpukit.connect(folder + "/first.duckdb").ingest(sys.argv[3]).ok
 fleet = gpukit.connect(sys.argv[2])
 started = time.perf_counter()
 assert fleet.ingest(sys.argv[1]).ok
@@ -93,11 +95,12 @@ def growth(bench: Bench) -> None:
         bench.fresh(),
         bench.rows // 500,
     )
-    first = float(python("-c", _TIMED_INSIDE, log, database).output)
+    logs.write_smi(tiny := bench.folder / "tiny.csv", 80)
+    first = float(python("-c", _TIMED_INSIDE, log, database, tiny).output)
     later = []
     for run in range(bench.runs):
         logs.append_smi(log, logs.gpu_rows(bench.rows + run * added, added))
-        later.append(float(python("-c", _TIMED_INSIDE, log, database).output))
+        later.append(float(python("-c", _TIMED_INSIDE, log, database, tiny).output))
     again = sorted(later)[len(later) // 2]
     print_row(
         "Again after 0.2% growth", f"{again:.2f} s", f"first time: {first:.2f} s", f"{again / first:.1%}"

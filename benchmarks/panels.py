@@ -30,7 +30,8 @@ from gpukit._store.schema import mark_records_stale
 
 PANELS = (
     *("scatter", "heatmap", "waits", "wait_groups", "queue", "alarm", "pools"),
-    *("headroom", "mean_peak", "load_duration", "bands", "band_history", "key_figures", "rules"),
+    *("headroom", "mean_peak", "load_duration", "bands", "band_history", "key_figures", "coverage"),
+    *("waterfall", "timeline", "job_waste", "job", "rules"),
 )
 FILTERS: dict[str, dict[str, Any]] = {
     "none": {},

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from gpukit import _recipes
+from gpukit._analysis.sampled import devices_sql
 from gpukit._scope import Result, Scope
 from gpukit._store.quoting import literal
 
@@ -89,9 +90,7 @@ def log_spells(scope: Scope) -> Result:
     """Each unbroken run of days on which a kind of log has rows. The days are NULL for rows with no clock."""
     with scope.database.reading():
         daily = "\n    union all\n".join(
-            f"    select {place} as place, {literal(log.name)} as log, {log.clock}::date as day, "
-            "count(*) as n\n"
-            f"    from {log.relation} where {log.condition} and {scope.where(log.relation)} group by all"
+            f"    select {place} as place, {literal(log.name)} as log, * from ({_rows_by_day(scope, log)})"
             for place, log in enumerate(LOGS)
         )
         return scope.query(
@@ -100,6 +99,18 @@ def log_spells(scope: Scope) -> Result:
             "from (select *, row_number() over (partition by log order by day)::int as nth from daily)\n"
             "where n > 0 group by place, log, day - nth order by place, first_day"
         )
+
+
+def _rows_by_day(scope: Scope, log: Log) -> str:
+    if log.relation == "gpu_samples" and log.condition == "true":
+        clock, count, rows = "hour", "sum(samples)", f"({devices_sql(scope)})"
+    else:
+        clock, count = f"{log.clock}::timestamptz", "count(*)"
+        rows = f"{log.relation} where {log.condition} and {scope.where(log.relation)}"
+    # The site's calendar is slow to consult, so it is asked once for each quarter of an hour.
+    return f"""select to_timestamp(quarter * 900)::date as day, sum(n) as n
+        from (select epoch_us({clock}) // 900000000 as quarter, {count} as n from {rows} group by all)
+        group by all"""
 
 
 def log_totals(spells: pl.DataFrame) -> pl.DataFrame:

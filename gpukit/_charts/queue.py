@@ -173,20 +173,15 @@ def alarm(
         ]
     )
 
-    def part(y: alt.Y, limit: alt.LayerChart, *, last: bool) -> theme.Chart:
+    def part(y: alt.Y, limit: float, *, last: bool) -> theme.Chart:
         across = theme.time_x("day", zone, labels=last)
-        return alt.layer(rung.encode(across, x2=alt.X2("until")), base.encode(across, y), limit).properties(
-            height=130
-        )
+        rule = theme.chart(pl.DataFrame({"limit": [limit]})).mark_rule(strokeDash=[5, 4])
+        layers = rung.encode(across, alt.X2("until")), base.encode(across, y), rule.encode(alt.YDatum(limit))
+        return alt.layer(*layers, height=130)
 
-    allocated = alt.Y("allocated_share:Q", title="Allocated (%)", axis=_SHARE)
     return alt.vconcat(
-        part(allocated, theme.threshold(share_limit, ""), last=False),
-        part(
-            alt.Y("wait_h:Q", title="Mean wait (h)"),
-            theme.threshold(wait_limit_h, ""),
-            last=True,
-        ),
+        part(alt.Y("allocated_share:Q", title="Allocated (%)", axis=_SHARE), share_limit, last=False),
+        part(alt.Y("wait_h:Q", title="Mean wait (h)"), wait_limit_h, last=True),
         title=title,
         resolve=_ONE_TIME_AXIS,
     )

@@ -102,7 +102,7 @@ def _assumptions(move: Move, stalled_share: float) -> tuple[str, ...]:
     link = "the same network" if move.across_nodes else f"links {move.link_speedup:.1f}x as fast"
     stated = {
         "The speed-up is estimated from dense peaks and memory bandwidth. A single program can be off by 2x "
-        "or more: time yours on the card, and give that as `measured_speedup`.": True,
+        "or more: time yours on the card, and give that as the measured speed-up.": True,
         f"The memory bandwidth of the {' and '.join(unknown)} is unknown, so this is only the ratio of dense "
         "peaks, which usually overstates a gain.": bool(unknown),
         f"The work moves to {move.new_precision} with no loss of quality. The rule is untested across "

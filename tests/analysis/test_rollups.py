@@ -9,6 +9,7 @@ from pytest import approx
 
 from benchmarks.panels import equals_raw
 from gpukit._analysis.heatmap import heatmap
+from gpukit._analysis.inventory import log_spells, log_totals
 from gpukit._analysis.regimes import inside, plane
 from gpukit._charts import theme
 from gpukit._charts.regimes import scatter
@@ -125,3 +126,10 @@ def test_a_log_with_no_clock_index_or_memory_total_is_drawn(ingest_text):
     assert "memory-bound" not in drawn.regimes["regime"]
     assert inside(scope, drawn, (50, 100), (8, 10)).hosts.data["inside_share"].item() == 0.5
     assert heatmap(scope).cells["busy_pct"].to_list() == [0, 2, 70, 100]
+
+
+def test_the_days_and_rows_of_each_log_are_those_of_the_raw_rows(sample_fleet):
+    totals = log_totals(log_spells(sample_fleet._scope).data)
+    for log, table in (("GPU samples", "gpu_samples"), ("Disks", "disk_samples")):
+        raw = f"select count(*), min(ts::date), max(ts::date), count(distinct ts::date) from {table}"
+        assert totals.filter(log=log).drop("log").rows() == sample_fleet.sql(raw).rows()

@@ -1,6 +1,6 @@
 """Keeps the rollups of samples, and their attribution to jobs, up to date."""
 
-from importlib.resources import files
+from pathlib import Path
 
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
@@ -39,7 +39,7 @@ def refresh(connection: Connection) -> None:
 
 
 def _script(name: str) -> str:
-    return files(__name__).joinpath(f"{name}.sql").read_text(encoding="utf-8")
+    return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
 
 
 def _stale_hours(connection: Connection) -> pl.DataFrame:
