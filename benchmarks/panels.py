@@ -23,9 +23,9 @@ from gpukit._panels.framework.catalogue import find
 from gpukit._panels.framework.markup import live_chart
 from gpukit._panels.framework.outcome import Inputs, work_out
 from gpukit._scope import Scope
+from gpukit._store.appending import append
 from gpukit._store.database import Database
 from gpukit._store.refresh import refresh
-from gpukit._store.samples import append
 from gpukit._store.schema import mark_records_stale
 
 PANELS = (

@@ -45,6 +45,10 @@ def hour_or_day(scope: Scope, time: str, rows: str) -> str:
     return "day" if long else "hour"
 
 
+def peak_memory_mib(scope: Scope) -> float | None:
+    return scope.frame(f"select max(peak_mem_mib) from ({rollup_sql(scope, '_gpu_slices')})").item()
+
+
 def clockless_note(scope: Scope, *, by_pool: bool = False) -> list[str]:
     """Samples with no clock stand for no known time, so beside samples that do they are left out."""
     if not scope.frame("select count(*) from _gpu_pool_hours where sampled_s is null").item():

@@ -8,8 +8,10 @@ import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._ingest.sources import Source, as_frame
-from gpukit._store import samples, schema
+from gpukit._store import schema
+from gpukit._store.appending import append
 from gpukit._store.frames import insert
+from gpukit._store.live_views import declare_live_views
 from gpukit._store.removal import delete_rows
 from gpukit._store.tables import COLUMNS, RECORD_TABLES, SERIES_KEYS
 from gpukit._store.transaction import transaction
@@ -85,7 +87,7 @@ class Writer:
         with transaction(connection):
             delete_rows(connection, self._voided)
             for table, frames in self._frames.items():
-                samples.append(connection, table, pl.concat(frames, how="diagonal"))
+                append(connection, table, pl.concat(frames, how="diagonal"))
             if not self._frames.keys().isdisjoint(RECORD_TABLES):
                 schema.mark_records_stale(connection)
             extents = pl.DataFrame(self._extents, COLUMNS["extents"])
@@ -95,5 +97,5 @@ class Writer:
                 connection.execute(f"delete from _sources where source_id in {list(self._sources)}")
                 insert(connection, "_sources", as_frame(list(self._sources.values())))
             if extents["parquet_path"].count():
-                samples.declare_live_views(connection)
+                declare_live_views(connection)
         self._reset()

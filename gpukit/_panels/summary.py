@@ -8,6 +8,7 @@ from gpukit._analysis.allocation import Allocation, allocation, capacity_warning
 from gpukit._analysis.bands import busy
 from gpukit._analysis.equivalents import equivalent_hours
 from gpukit._analysis.rules import rules as read_rules
+from gpukit._analysis.sampled import peak_memory_mib
 from gpukit._analysis.waits import Waits, wait_summary
 from gpukit._analysis.window import no_history
 from gpukit._panels import Figure, Stat, Table, panel
@@ -45,7 +46,11 @@ def key_figures(scope: Scope) -> Figure:
     return Figure(
         f"{capital(period)}Allocated is held by a job; busy is running a kernel.",
         data=pl.DataFrame([figures], dict.fromkeys(figures, pl.Float64)),
-        stats=[*_held(held), busy_stat, *_waited(scope, waited, held)],
+        stats=[
+            *(_held(held) if held or not worked else _sampled(scope, sampled["gpus"])),
+            busy_stat,
+            *_waited(scope, waited, held),
+        ],
         notes=[waited.censored] if waited else [],
     )
 
@@ -61,6 +66,13 @@ def _held(held: Allocation | None) -> list[Stat]:
         Stat("GPUs", words.number(held.gpus), what + inferred),
         Stat("Allocated", words.share(held.allocated_share, 1), "of available GPU time"),
     ]
+
+
+def _sampled(scope: Scope, gpus: int) -> list[Stat]:
+    """What samples alone can add, as on a workstation."""
+    peak = peak_memory_mib(scope)
+    memory = [] if peak is None else [Stat("Peak memory", f"{words.number(peak / 1024)} GiB", "on one GPU")]
+    return [Stat("GPUs", words.number(gpus), "sampled"), *_held(None), *memory]
 
 
 def _waited(scope: Scope, waited: Waits | None, held: Allocation | None) -> list[Stat]:

@@ -15,8 +15,10 @@ from nbformat import NotebookNode
 
 from gpukit._report.pseudonyms import KINDS, Pseudonyms
 from gpukit._scope import Scope
-from gpukit._store import frames, locking, samples, schema
+from gpukit._store import frames, locking, schema
+from gpukit._store.appending import take_in
 from gpukit._store.database import Database
+from gpukit._store.live_views import files_outside
 from gpukit._store.quoting import literal
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
 
@@ -41,8 +43,8 @@ def copy(scope: Scope, folder: Path) -> tuple[Scope, Pseudonyms]:
     """The same selection of a renamed copy in `folder`, and the names that were used."""
     database = _duplicate(scope.database, folder / "gpukit.duckdb")
     with database.writing() as connection:
-        for table, files in samples.files_outside(connection).items():
-            samples.take_in(connection, table, files)
+        for table, files in files_outside(connection).items():
+            take_in(connection, table, files)
         columns = _text_columns(connection)
         names = _invent_names(connection, columns)
         for column in columns:

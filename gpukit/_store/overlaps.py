@@ -2,7 +2,8 @@
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store import samples
+from gpukit._store.appending import take_in
+from gpukit._store.live_views import stored
 from gpukit._store.tables import COLUMNS, SERIES_KEYS
 
 _CONTESTED = """
@@ -40,9 +41,7 @@ def _within(stretches: str, table: str) -> str:
 
 def _unflag(connection: Connection, table: str) -> None:
     if connection.execute(f"from _{table} where duplicate limit 1").fetchall():
-        stale = (
-            f"select place from ({samples.stored(table)}) r where duplicate and {_within('_stale', table)}"
-        )
+        stale = f"select place from ({stored(table)}) r where duplicate and {_within('_stale', table)}"
         connection.execute(f"update _{table} set duplicate = null where rowid in ({stale})")
 
 
@@ -52,7 +51,7 @@ def _bring_inside(connection: Connection, table: str) -> None:
         f"select distinct parquet_path from contested where table_name = '_{table}' and parquet_path not null"
     )
     if files := [path for (path,) in connection.execute(listing).fetchall()]:
-        samples.take_in(connection, table, files)
+        take_in(connection, table, files)
 
 
 def _flag(connection: Connection, table: str) -> list[str]:
@@ -73,7 +72,7 @@ def _flag(connection: Connection, table: str) -> list[str]:
         with candidates as (
             select r.* replace (coalesce(cluster, (from _default_cluster)) as cluster),
                 line is not distinct from torn_line as torn, format
-            from ({samples.stored(table)}) r join _sources using (source_id)
+            from ({stored(table)}) r join _sources using (source_id)
             where {_within("contested", table)}
         )
         select a.place, any_value(a.source_id) as source_id,

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store import samples, schema
+from gpukit._store import schema
+from gpukit._store.live_views import declare_live_views, stored
 from gpukit._store.tables import COLUMNS, RECORD_TABLES, SERIES_KEYS
 
 
@@ -29,14 +30,16 @@ def _delete_whole(connection: Connection, chosen: str) -> None:
         if count and table in RECORD_TABLES:
             schema.mark_records_stale(connection)
         if count and table == "gpu_samples":
-            samples.forget_unused_devices(connection)
+            connection.execute(
+                "delete from _gpu_devices where device not in (select device from _gpu_samples)"
+            )
     if any(
         path
         for (path,) in connection.execute(
             f"delete from _extents where {chosen} returning parquet_path"
         ).fetchall()
     ):
-        samples.declare_live_views(connection)
+        declare_live_views(connection)
 
 
 def _delete_tails(connection: Connection, sources: list[int], tails: str) -> None:
@@ -44,7 +47,7 @@ def _delete_tails(connection: Connection, sources: list[int], tails: str) -> Non
     listing = f"select distinct table_name from _extents where source_id in {sources}"
     for (table,) in connection.execute(listing).fetchall():
         host = "host" if "host" in COLUMNS[table[1:]] else "null"
-        rows = f"({samples.stored(table[1:])}) where {tails}"
+        rows = f"({stored(table[1:])}) where {tails}"
         changed = f"select '{table}', {host}, min(ts), max(ts) from {rows} group by 2, ts is null"
         if connection.execute(f"insert into _stale {changed}").fetchall() != [(0,)]:
             connection.execute(f"delete from {table} where {tails}")

@@ -11,8 +11,8 @@ from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._errors import GpukitError
 from gpukit._store.comments import store_comments
+from gpukit._store.live_views import declare_live_views
 from gpukit._store.quoting import literal
-from gpukit._store.samples import declare_live_views
 from gpukit._store.tables import RECORD_TABLES, SQL, TABLES_SQL
 
 # MIGRATIONS[n] takes the tables of tables.sql from format n + 1 to the next. Append; never edit.

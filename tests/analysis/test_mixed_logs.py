@@ -48,3 +48,14 @@ def test_a_lone_snapshot_stands_for_no_time_so_all_samples_count_alike(ingest_te
     assert key.data["busy_pct"].item() == approx(9002 / 91)
     assert "2 sampled GPUs" in key.stats[1].note
     assert scatter.data["share"].to_list() == approx([1 / 91, 90 / 91])
+
+
+def test_samples_alone_give_five_key_figures(ingest_text):
+    (key,) = figures(ingest_text(CLOCKED.replace(", 0 MiB", ", 512 MiB")), "key_figures")
+    assert {stat.label: stat.value for stat in key.stats} == {
+        "GPUs": "1",
+        "Allocated": "unknown",
+        "Peak memory": "0.5 GiB",
+        "Busy": "2%",
+        "On time": "unknown",
+    }

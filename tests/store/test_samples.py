@@ -3,7 +3,7 @@
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from gpukit._store import samples
+from gpukit._store.appending import append
 from gpukit._store.tables import COLUMNS
 from tests.smi_logs import smi_log, total
 
@@ -26,7 +26,7 @@ def test_every_column_comes_back_as_it_went_in(fleet):
     )
     with fleet._scope.database.writing() as connection:
         for _ in range(2):
-            samples.append(connection, "gpu_samples", rows)
+            append(connection, "gpu_samples", rows)
     stored = fleet.sql(f"select distinct {', '.join(rows.columns)} from _live_gpu_samples order by line")
     assert_frame_equal(stored, rows)
     assert (total(fleet), total(fleet, "_gpu_devices")) == (8, 4)

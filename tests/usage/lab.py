@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from gpukit._causes import examine
+from gpukit._store.appending import append
 from gpukit._store.frames import insert
 from gpukit._store.refresh import refresh
-from gpukit._store.samples import append
 from gpukit._store.transaction import transaction
 
 START = datetime(2025, 3, 3, tzinfo=UTC)
