@@ -109,7 +109,7 @@ unserved as (
         state is distinct from 'pending', epoch_us(queued_at) / 1e6, 'infinity'::double
     from runs r
     join owners o on (o.cluster, o.pool, o.user_name) is not distinct from (r.cluster, r.pool, r.user_name)
-    where started_at is null and (state = 'pending' or censored_wait_s > target_wait_s)
+    where started_at is null and (state = 'pending' or censored_wait_s > on_time_within_s)
 ),
 unmet as (
     select cluster, pool, period, sum(work) filter (not given_up) as backlog,

@@ -19,7 +19,7 @@ _FROM_SAMPLES = {
     "wanted": "allocated_gpus + coalesce(pending_gpus, 0)",
 }
 _KNOWN = {"wanted": "has_allocated", "running_jobs": "basis = 'jobs'"}
-_JOB_FACTS = """user_name, state, time_limit_s, target_wait_s, started_at, held_until, queued_at,
+_JOB_FACTS = """user_name, state, time_limit_s, on_time_within_s, started_at, held_until, queued_at,
     censored_wait_s, waited_until, wanted_since, wanted_until"""
 
 

@@ -70,7 +70,7 @@ def waits(scope: Scope, by: str | None = None, *, target_s: float | None = None)
     if by is not None and by not in _GROUPS:
         raise UsageError(f"Waits cannot be grouped by {by!r}. {suggest(str(by), _GROUPS)}")
     key, order = _GROUPS[by] if by else ("", "")
-    target = "target_wait_s" if target_s is None else literal(target_s)
+    target = "on_time_within_s" if target_s is None else literal(target_s)
     quarter = "epoch_us(coalesce(submitted_at, started_at)) // 900000000"
     # The site's calendar is slow to consult, so it is asked once for each quarter of an hour.
     calendar = f"""

@@ -23,7 +23,7 @@ def test_the_json_has_the_promised_keys(too_small):
     assert promised | {"gpus_needed", "findings", "remedies", "not_checked", "pools"} <= verdict.keys()
     assert verdict["gpus_needed"] == {"low": 16, "high": 20, "assumes": []}
     assert verdict["remedies"] == [
-        {"cause": "capacity", "pool": "a", "action": "add 8 GPUs", "on_time_share": 1}
+        {"cause": "capacity", "cluster": "default", "pool": "a", "action": "add 8 GPUs", "on_time_share": 1}
     ]
     assert verdict["pools"][0].keys() == verdict.keys()
     assert {"availability", "storage"} <= {check["cause"] for check in verdict["not_checked"]}

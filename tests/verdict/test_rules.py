@@ -7,8 +7,8 @@ import pytest
 from gpukit._site import Site
 from gpukit._verdict import WhatIf, scenario
 from gpukit._verdict.assessment import assess
+from gpukit._verdict.expectation import expected_share
 from gpukit._verdict.fleet import worst_first
-from gpukit._verdict.forecast import expected_share
 from gpukit._verdict.remedies import _enough
 from gpukit._verdict.result import Headline, Verdict
 from gpukit._verdict.sizing import Curve

@@ -50,7 +50,7 @@ select
     queue_wait_s <= target_wait_s as on_time, -- Whether it started within the site's target.
     epoch(ended_at) - epoch(started_at) as run_s, -- From start to end, for a finished attempt.
     gpus * run_s / 3600 as gpu_hours, -- GPUs x run time, for a finished attempt.
-    target_wait_s, -- Private: the wait within which its site counts a start as on time.
+    target_wait_s as on_time_within_s, -- Its site's target wait.
     log_order -- Private: its place in the logs, which breaks ties between equal times.
 from _jobs;
 
