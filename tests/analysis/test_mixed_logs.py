@@ -46,7 +46,7 @@ def test_a_lone_snapshot_stands_for_no_time_so_all_samples_count_alike(ingest_te
     ingest_text("".join(CLOCKED.splitlines(keepends=True)[:2]), "timed.csv")
     key, scatter = figures(ingest_text(CLOCKLESS["the same columns"], "b.csv"), "key_figures", "scatter")
     assert key.data["busy_pct"].item() == approx(9002 / 91)
-    assert "2 sampled GPUs" in key.stats[1].note
+    assert any("2 sampled GPUs" in stat.note for stat in key.stats)
     assert scatter.data["share"].to_list() == approx([1 / 91, 90 / 91])
 
 

@@ -87,8 +87,8 @@ def test_a_gain_that_starves_large_jobs_counts_for_nothing(site):
     fleet = site([*small, *((0.1 + 6 * n, 0, 0.01, 2, "cy") for n in range(4))], {"a": (2, None)})
 
     (workings,) = assess(fleet._scope).workings.values()
-    assert workings.forecast.starves(Trial("backfill"), Trial("firstfit"))
-    assert not workings.forecast.starves(Trial("firstfit"), Trial("backfill"))
+    assert workings.expectation.starves(Trial("backfill"), Trial("firstfit"))
+    assert not workings.expectation.starves(Trial("firstfit"), Trial("backfill"))
 
 
 def pool(name, enough, gpus, met=None):
