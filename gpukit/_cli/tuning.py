@@ -12,7 +12,9 @@ def tune_for_ingest() -> None:
 
     Call it before Polars and NumPy are imported.
     """
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")  # Polars' allocator
+    # For Polars' allocator. A parent process that uses Polars has set this too, and the last value wins.
+    inherited = os.environ.get("_RJEM_MALLOC_CONF")
+    os.environ["_RJEM_MALLOC_CONF"] = ",".join(filter(None, (inherited, "dirty_decay_ms:10000")))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
