@@ -58,7 +58,7 @@ def _squeezed(block: Block) -> Block:
     wanted = data != ord(" ")
     wanted[1:] |= wanted[:-1].copy()
     wanted[:1] = True
-    return Block(data[wanted].tobytes(), block.numbers)
+    return Block(pl.Series(data).filter(pl.Series(wanted)).to_numpy().tobytes(), block.numbers)
 
 
 def _lift_stamps(lines: pl.DataFrame) -> pl.DataFrame:

@@ -42,7 +42,8 @@ def host_named(log: Log, names: pl.Series) -> pl.Series:
 
 def _plain(cells: Cells, *names: str) -> pl.Series:
     # These tools never group thousands, so a comma is always a decimal one.
-    return cells.text(*names).str.replace(",", ".", literal=True)
+    text = cells.text(*names)
+    return text.str.replace(",", ".", literal=True) if text.str.contains(",", literal=True).any() else text
 
 
 def _number(cells: Cells, *names: str) -> pl.Series:

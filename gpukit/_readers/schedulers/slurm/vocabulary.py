@@ -48,5 +48,5 @@ class Vocabulary:
 
     def knows(self, names: list[str]) -> bool:
         named = [name for name in names if name]
-        known = sum(self.shape_of(name) is not None for name in named)
-        return self.accepts(set(named)) and known >= max(2, 0.6 * len(named))
+        known = (self.shape_of(name) is not None for name in named)
+        return self.accepts(set(named)) and sum(known) >= max(2, 0.6 * len(named))
