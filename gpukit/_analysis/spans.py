@@ -5,6 +5,7 @@ from gpukit._scope import Scope
 from gpukit._store.quoting import literal
 
 # The stretches of a job's life, and what it adds to each measure during them.
+# `51_job_hours.sql` sums the same ones by the hour, and a test holds the two equal.
 _FROM_JOBS = {
     ("started_at", "held_until"): {"allocated": "gpus", "running_jobs": "1"},
     ("queued_at", "waited_until"): {"pending": "gpus", "pending_jobs": "1"},
