@@ -30,7 +30,7 @@ from gpukit._notebook.widgets.html import macros
 from gpukit._notebook.widgets.spec import Inputs, compute, find
 from gpukit._store.database import Database
 from gpukit._store.refresh import refresh
-from gpukit._store.schema import refresh_sql
+from gpukit._store.schema import script
 from gpukit._store.tables import append, mark_records_stale
 
 Filters = dict[str, dict[str, Any]]
@@ -121,7 +121,7 @@ def _copy_rollups(connection: Connection, raw_hosts: int) -> None:
             create or replace temp table originals as from {table};
             insert into {table} select {columns} from originals
             join fleet on n % {raw_hosts} = job_id::bigint % {hosts} and n >= {raw_hosts}""")
-    connection.execute(refresh_sql("summaries").format(stale="true"))
+    connection.execute(script("refresh/summaries").format(stale="true"))
 
 
 def milliseconds(scope: Scope, name: str, filters: Filters, clock: Callable[[], float]) -> Iterator[float]:

@@ -198,10 +198,6 @@ class Site(Section, frozen=True):
     def zone(self) -> str:
         return self.timezone or "UTC"
 
-    @property
-    def pool_names(self) -> list[str]:
-        return sorted({*self.pools, *(entry.pool for entry in self.capacity)})
-
 
 def parse_site(content: str, path: str) -> Site:
     try:

@@ -15,7 +15,7 @@ from gpukit._cli import app
 from gpukit._formats.registry import formats_by_kind
 from gpukit._planning.plan import Plan
 from gpukit._site import Thresholds
-from gpukit._store.schema import COMMON_COLUMNS, public_relations
+from gpukit._store.schema import COMMON_COLUMNS, relations
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -107,21 +107,21 @@ def schema() -> dict[str, tuple[str, list[tuple[str, str, str]]]]:
     rows = described.rows()
     return {
         name: (next(row[1] for row in rows if row[0] == name), [row[2:] for row in rows if row[0] == name])
-        for name in public_relations()
+        for name in relations()
     }
 
 
 def sql() -> Iterator[str]:
-    relations = schema()
+    described = schema()
     for name in _EXPLAINED_RELATIONS:
-        comment, columns = relations.pop(name)
+        comment, columns = described.pop(name)
         by_meaning = defaultdict(list)
         for column, _, text in columns:
             by_meaning[None if text == COMMON_COLUMNS.get(column) else text].append(f"`{column}`")
         yield f"## {name}\n\n{comment} Has {', '.join(by_meaning.pop(None))}, and:\n"
         yield "".join(f"- {', '.join(names)}: {text}\n" for text, names in by_meaning.items())
     yield "## Other tables\n"
-    for name, (comment, columns) in relations.items():
+    for name, (comment, columns) in described.items():
         listed = ", ".join(column for column, _, _ in columns if column != "cluster")
         yield f"- **`{name}`** {re.split('[.:;]', comment)[0]}: `{listed}`"
 

@@ -72,7 +72,7 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
 def _saved_filters(fleet: "Fleet", wanted: bool) -> dict[str, Any]:
     """Saved assumptions always apply, so they are always named."""
-    from gpukit._store.saved_view import saved
+    from gpukit._store.sites import saved
 
     with fleet._scope.database.reading() as connection:
         filters, assumptions = saved(connection, "filters"), saved(connection, "assumptions")

@@ -13,8 +13,7 @@ from cachetools import LRUCache, cached
 from gpukit._site import Site
 from gpukit._store.connection import literal, one_column
 from gpukit._store.database import Database, let_go
-from gpukit._store.saved_view import saved
-from gpukit._store.sites import sites_by_cluster
+from gpukit._store.sites import saved, sites_by_cluster
 
 if TYPE_CHECKING:
     from gpukit._measures.scope import Scope

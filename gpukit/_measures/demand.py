@@ -1,4 +1,4 @@
-"""Demand: over time, sorted by size, as a mean and a peak, and from jobs that never ran."""
+"""Demand: over time, sorted by size, how steady it is, and whether it would fit if pools were one."""
 
 from dataclasses import dataclass
 
@@ -138,17 +138,8 @@ from (
 ) group by all order by all""")
 
 
-@dataclass(frozen=True)
-class Steadiness:
-    """How evenly the GPUs wanted were spread over the whole days on record."""
-
-    days: int
-    used_share: float | None  # of a fleet sized on the mean, if no work moved to another day
-    steady: bool | None  # None if there are too few days to tell
-
-
-def steadiness(scope: Scope) -> Steadiness:
-    """Demand is steady if it would keep a fleet of its mean size in use day after day.
+def is_steady(scope: Scope) -> bool | None:
+    """Whether demand would keep a fleet of its mean size in use day after day; None on too few days.
 
     A full pool is no proof: one burst of submissions can keep it allocated for weeks.
     """
@@ -156,6 +147,48 @@ def steadiness(scope: Scope) -> Steadiness:
     days = curve.filter(pl.col("hours") >= 23).drop_nulls("wanted_gpus")  # 23 when the clocks go forward
     wanted = pl.col("wanted_gpus")
     used = days.select((wanted.clip(upper_bound=wanted.mean()).sum() / wanted.sum()).fill_nan(None)).item()
-    if used is None or len(days) < Thresholds.steady_days:
-        return Steadiness(len(days), used, None)
-    return Steadiness(len(days), used, used >= Thresholds.steady_used_share)
+    known = used is not None and len(days) >= Thresholds.steady_days
+    return used >= Thresholds.steady_used_share if known else None
+
+
+@dataclass(frozen=True)
+class DemandFit:
+    """For what share of the time running and pending demand fitted: in each pool, and in all as one."""
+
+    apart: dict[str, float]
+    together: float
+    idle_gpu_hours: dict[str, float]  # that a pool's pending jobs could have borrowed
+    lenders: tuple[str, ...]  # the idlest first
+
+
+def demand_fit(scope: Scope) -> DemandFit | None:
+    """None where the samples do not tell the pending GPUs or the capacity."""
+    pools = scope.frame(f"""{spans_sql(scope, "allocated", "pending")},
+amounts as (
+    select pool as key, t0, t1, on_record + allocated + pending as known,
+        (installed is not null)::int as sized,
+        coalesce(installed, 0) - coalesce(down, 0) - coalesce(allocated, 0) - coalesce(pending, 0) as spare
+    from spans
+),
+own as (select key as pool, t0, t1, spare from _sweep('amounts') where known > 0 and sized > 0),
+sides as (select 0 as key, t0, t1, greatest(spare, 0) as idle, greatest(-spare, 0) as short from own),
+-- Running totals in seconds, so that a pool's share of them is a difference between two moments.
+pooled as (
+    select t1 as t, sum((t1 - t0) * (idle >= short)::int) over (order by t0) as fitted,
+        sum((t1 - t0) * if(short > idle, idle / short, 1)) over (order by t0) as lent
+    from _sweep('sides')
+)
+select pool, sum((t1 - t0) * (spare >= 0)::int) / sum(t1 - t0) as apart,
+    sum(late.fitted - coalesce(early.fitted, 0)) / sum(t1 - t0) as together,
+    sum(greatest(-spare, 0) * (late.lent - coalesce(early.lent, 0))) / 3600 as borrowable,
+    sum((t1 - t0) * greatest(spare, 0)) as idle
+from own join pooled late on late.t = t1 left join pooled early on early.t = t0
+group by pool order by idle desc, pool""")
+    if pools.is_empty():
+        return None
+    return DemandFit(
+        apart=dict(pools.select("pool", "apart").iter_rows()),
+        together=min(pools["together"]),
+        idle_gpu_hours=dict(pools.select("pool", "borrowable").iter_rows()),
+        lenders=tuple(pools["pool"]),
+    )

@@ -16,7 +16,7 @@ from gpukit._measures.selection import JOB_FILTERS, Selection, Spelling, size_sq
 from gpukit._site import Site
 from gpukit._store.connection import literal
 from gpukit._store.database import Database
-from gpukit._store.saved_view import assuming
+from gpukit._store.sites import assuming
 from gpukit._text import to_moment
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ import polars as pl
 from gpukit._errors import GpukitError
 from gpukit._measures.scope import Scope
 from gpukit._store.connection import fetch
-from gpukit._store.schema import public_relations
+from gpukit._store.schema import relations
 
 _ADVICE = "Cast that column to varchar."
 
@@ -31,7 +31,7 @@ def _shadow_with_selection(scope: Scope, connection: duckdb.DuckDBPyConnection) 
     """Views in a catalogue of their own come first in the search path; stored views still see every row."""
     ((catalogue,),) = connection.execute("select current_database()").fetchall()
     stored = '"' + catalogue.replace('"', '""') + '".main'
-    conditions = {name: _on_stored(scope.where(name), stored) for name in public_relations()}
+    conditions = {name: _on_stored(scope.where(name), stored) for name in relations()}
     wait_s = scope.by_cluster(lambda site: site.target.wait_s)
     share = scope.by_cluster(lambda site: site.target.share)
     assumed = {

@@ -15,7 +15,7 @@ from gpukit import _text as words
 from gpukit._checks import check_non_negative, check_part, check_positive, given
 from gpukit._errors import MissingDataError, UsageError
 from gpukit._measures.allocation import allocation
-from gpukit._measures.demand import demand_curve, steadiness
+from gpukit._measures.demand import demand_curve, is_steady
 from gpukit._measures.scope import Scope
 from gpukit._planning.answer import Answer, applicable
 from gpukit._planning.pool import Card, Pool, replay_notes
@@ -214,7 +214,7 @@ def _rule_of_thumb(pool: Pool, mix: Mix, peak: float) -> str:
         advice = "rent"
     elif share > limits.own_above_share:
         # One burst can keep a pool allocated for weeks, so a high share alone is no reason to own.
-        steady = steadiness(pool.scope).steady
+        steady = is_steady(pool.scope)
         if steady is None:
             return f"{basis}, the rule of thumb is to own if demand is steady. The logs cannot tell that yet."
         basis += f", with {'steady' if steady else 'uneven'} demand"

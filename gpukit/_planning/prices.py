@@ -22,7 +22,7 @@ from gpukit._planning.answer import Answer, applicable
 from gpukit._planning.pool import Card, gpu_pools, selected_cards
 from gpukit._planning.rack import RATING_PER_TDP
 from gpukit._site import GpuPrices, Prices, Site
-from gpukit._store.saved_view import assuming
+from gpukit._store.sites import assuming
 
 HOURS_PER_YEAR = 8760
 DEPRECIATION_YEARS = 4

@@ -16,10 +16,12 @@ _MB_PER_THREAD = 160
 _NOT_IN_POLARS = re.compile(r"\b(?:INTERVAL|UNION|VARIANT|TIME WITH TIME ZONE)\b")
 
 
-def literal(value: str | float | datetime | None) -> str:
-    """A value as SQL text, for queries that are shown to the user and so cannot take parameters."""
+def literal(value: Any) -> str:
+    """A value as SQL text, for queries that are shown to the user. A tuple is a row."""
     if value is None:
         return "null"
+    if isinstance(value, list | tuple):
+        return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(literal, value)))
     if isinstance(value, datetime):
         return f"timestamptz '{value.astimezone(UTC).isoformat(sep=' ')}'"
     if isinstance(value, int | float):
@@ -28,14 +30,14 @@ def literal(value: str | float | datetime | None) -> str:
 
 
 def one_of(expression: str, values: Iterable[Any]) -> str:
-    """SQL that is true where `expression` has one of the values. Tuples stand for rows."""
-    listed = sorted(f"({', '.join(map(literal, v))})" if isinstance(v, tuple) else literal(v) for v in values)
+    """SQL that is true where `expression` has one of the values."""
+    listed = sorted(map(literal, values))
     return f"{expression} in ({', '.join(listed)})" if listed else "false"
 
 
 def table_sql(rows: Iterable[Iterable[Any]], **types: str) -> str:
     """A subquery that holds `rows`, whose columns have these names and SQL types."""
-    listed = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
+    listed = ", ".join(literal(tuple(row)) for row in rows)
     columns = ", ".join(f'col{place}::{kind} as "{name}"' for place, (name, kind) in enumerate(types.items()))
     empty = f"({', '.join(['null'] * len(types))})) where (false"
     return f"(select {columns} from (values {listed or empty}))"
@@ -107,9 +109,10 @@ def fetch(connection: Connection, sql: str) -> pl.DataFrame:
         return pl.DataFrame()
     kinds = [str(kind) for kind in relation.types]
     columns = [_portable(place, kind) for place, kind in enumerate(kinds, 1)]
-    if len(set(relation.columns)) == len(kinds) and not any("::" in column for column in columns):
+    given = relation.columns
+    names = [f"{name}_{n}" if (n := given[:place].count(name)) else name for place, name in enumerate(given)]
+    if names == given and not any("::" in column for column in columns):
         return pl.DataFrame(relation)
-    names = _distinct(relation.columns)
     frame = pl.DataFrame(relation.project(", ".join(f"{c} as c{i}" for i, c in enumerate(columns))))
     frame.columns = names
     spans = [name for name, kind in zip(names, kinds, strict=True) if kind == "INTERVAL"]
@@ -130,9 +133,3 @@ def _portable(place: int, kind: str) -> str:
     if number := re.fullmatch(r"(?:(HUGEINT)|DECIMAL\([\d, ]+\))((?:\[\d*\])*)", kind):
         return f"#{place}::{'bigint' if number[1] else 'double'}{number[2]}"
     return f"#{place}"
-
-
-def _distinct(names: list[str]) -> list[str]:
-    return [
-        f"{name}_{seen}" if (seen := names[:place].count(name)) else name for place, name in enumerate(names)
-    ]

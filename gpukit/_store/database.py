@@ -149,9 +149,7 @@ class Database:
                 with _open_file(self.path, read_only=True) as connection:
                     schema.read_meta(connection, self.path)
             connection = stack.enter_context(_open_file(self.path, read_only=False))
-            meta = schema.read_meta(connection, self.path)
-            stack.enter_context(self._sharing(connection, meta))
-            if not schema.is_current(meta):
+            if not schema.is_current(meta := self._share(connection, stack)):
                 with transaction(connection):
                     schema.upgrade(connection, meta)
                     refresh(connection)
@@ -188,9 +186,18 @@ class Database:
     def _open_if_current(self, stack: ExitStack) -> Connection | None:
         with turn(self.path):
             connection = stack.enter_context(self._readers.connection())
+        return connection if schema.is_current(self._share(connection, stack)) else None
+
+    def _share(self, connection: Connection, stack: ExitStack) -> dict[str, str]:
+        """Set the connection up as this thread's, until `stack` closes. Returns the rows of `_meta`."""
         meta = schema.read_meta(connection, self.path)
-        stack.enter_context(self._sharing(connection, meta))
-        return connection if schema.is_current(meta) else None
+        zone = literal(meta.get("timezone", "UTC"))
+        connection.execute(
+            f"set TimeZone = {zone}; set Calendar = 'gregorian'; set enable_progress_bar = false"
+        )
+        vars(_held)[str(self.path)] = connection
+        stack.callback(vars(_held).pop, str(self.path), None)
+        return meta
 
     def _create(self) -> None:
         # Built aside and renamed, so that a kill never leaves half a file under the real name.
@@ -211,18 +218,6 @@ class Database:
                 if self.path.stat().st_mtime_ns == self._created_ns:
                     self.path.unlink()
                     Path(f"{self.path}.lock").unlink(missing_ok=True)
-
-    @contextmanager
-    def _sharing(self, connection: Connection, meta: dict[str, str]) -> Iterator[None]:
-        zone = literal(meta.get("timezone", "UTC"))
-        connection.execute(
-            f"set TimeZone = {zone}; set Calendar = 'gregorian'; set enable_progress_bar = false"
-        )
-        vars(_held)[str(self.path)] = connection
-        try:
-            yield
-        finally:
-            vars(_held).pop(str(self.path), None)
 
     @contextmanager
     def _explained(self, *others: type[Exception]) -> Iterator[None]:

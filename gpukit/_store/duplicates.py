@@ -1,6 +1,7 @@
 """Samples that two sources both hold. Each keeps its copy and one is flagged, so either can be removed."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from duckdb import DuckDBPyConnection as Connection
 
@@ -31,16 +32,24 @@ where source_id in (select source_id from twins where clashes) or source_id in (
 """
 
 
-def mark_duplicates(connection: Connection, stale_tables: set[str]) -> list[str]:
+def mark_duplicates(connection: Connection, stale_tables: set[str]) -> Iterator[str]:
+    """Yields warnings."""
     connection.execute(_OVERLAPPING)
-    overlapping = one_column(connection, "select distinct table_name from overlapping")
-    warnings = []
+    listing = "select table_name[2:], list_distinct(list(parquet_path)) from overlapping group by all"
+    overlapping = dict(connection.execute(listing).fetchall())
     for table in sorted(stale_tables & SERIES_KEYS.keys()):
-        _unflag(connection, table)
-        if f"_{table}" in overlapping:
-            _take_in_parquet(connection, table)
-            warnings += _flag(connection, table)
-    return warnings
+        if connection.execute(f"from _{table} where duplicate limit 1").fetchall():
+            stale = f"select place {_within('_stale', table)} where duplicate"
+            connection.execute(f"update _{table} set duplicate = null where rowid in ({stale})")
+        if files := overlapping.get(table):  # rows in Parquet files cannot be flagged
+            take_in(connection, table, files)
+        if table in overlapping:
+            _flag(connection, table)
+            for paths in one_column(connection, _SUSPECTS.format(table=table)):
+                yield (
+                    f"{' and '.join(paths[:2])} hold different {table} for one device at one time, so all "
+                    "were kept. If they come from different machines, ingest each with its own --host."
+                )
 
 
 def _within(stretches: str, table: str) -> str:
@@ -50,21 +59,8 @@ def _within(stretches: str, table: str) -> str:
         on r.ts between first_at and last_at {host}"""
 
 
-def _unflag(connection: Connection, table: str) -> None:
-    if connection.execute(f"from _{table} where duplicate limit 1").fetchall():
-        stale = f"select place {_within('_stale', table)} where duplicate"
-        connection.execute(f"update _{table} set duplicate = null where rowid in ({stale})")
-
-
-def _take_in_parquet(connection: Connection, table: str) -> None:
-    """Rows in Parquet files cannot be flagged, so overlapping files move into the database."""
-    outside = f"from overlapping where table_name = '_{table}' and parquet_path not null"
-    if files := one_column(connection, f"select distinct parquet_path {outside}"):
-        take_in(connection, table, files)
-
-
-def _flag(connection: Connection, table: str) -> list[str]:
-    """Flag each row for which another source has the same series, moment and values. Returns warnings."""
+def _flag(connection: Connection, table: str) -> None:
+    """Flag each row for which another source has the same series, moment and values."""
     keys = ("cluster", *SERIES_KEYS[table], "ts")
     values = [name for name in COLUMNS[table] if name not in (*keys, "source_id", "line", "duplicate")]
     overlap = _within("overlapping", table)
@@ -75,8 +71,7 @@ def _flag(connection: Connection, table: str) -> list[str]:
             f"({part}.{v} is null or {part}.{v} is not distinct from {full}.{v})" for v in values
         )
 
-    connection.execute(
-        f"""
+    connection.execute(f"""
         create or replace temp table twins as
         with overlap as not materialized (select *, hash({", ".join(keys[1:])}) as moment {overlap}),
         -- Most logs that overlap have no moment in common, which is found without reading their values.
@@ -94,14 +89,7 @@ def _flag(connection: Connection, table: str) -> list[str]:
         from candidates a join candidates b
         on {same_moment} and a.source_id != b.source_id
         group by a.place;
-        update _{table} set duplicate = true where rowid in (select place from twins where redundant)
-        """
-    )
-    return [
-        f"{' and '.join(paths[:2])} hold different {table} for one device at one time, so all were kept. "
-        "If they come from different machines, ingest each with its own --host."
-        for paths in one_column(connection, _SUSPECTS.format(table=table))
-    ]
+        update _{table} set duplicate = true where rowid in (select place from twins where redundant)""")
 
 
 def count_duplicates(connection: Connection, sources: list[int]) -> Counter[int]:

@@ -6,8 +6,8 @@ from itertools import accumulate, groupby
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store.connection import fetch_once, insert, literal, one_row
-from gpukit._store.schema import refresh_sql
+from gpukit._store.connection import fetch_once, insert, literal
+from gpukit._store.schema import script
 from gpukit._thresholds import Thresholds
 
 # A node that served one queue and later another was moved, not shared: its spells must overlap.
@@ -32,44 +32,6 @@ from (
     union all select distinct source_id, cluster, queue from _live_pool_samples
 ) join _sources using (source_id)
 where queue is not null group by 1, 2 order by count(*) desc, 2 desc
-"""
-_DAYS = f"""
-with work as (from jobs where {{pool}} and gpus > 0),
-spans as (
-    select 0 as key, epoch(started_at) as t0, epoch(held_until) as t1, gpus as level, 0 as late_jobs from work
-    union all
-    select 0, epoch(queued_at) + {Thresholds.plateau_wait_s}, epoch(started_at), 0, 1 from work
-    union all -- Each day starts a step of its own.
-    select 0, epoch(unnest(range(date_trunc('day', min(started_at)), max(held_until), interval 1 day))),
-        epoch(max(held_until)), 0, 0
-    from work
-),
-levels as (
-    select date_trunc('day', to_timestamp(t0)) as day, t1 - t0 as seconds, level, late_jobs > 0 as queue
-    from _sweep('spans')
-    union all
-    select date_trunc('day', ts), epoch(lead(ts) over (order by ts)) - epoch(ts), allocated_gpus,
-        pending_gpus > 0
-    from pool_samples where {{pool}} and ts is not null and not exists (from work)
-),
--- A second's overlap between an end and the next start is clock jitter, not a larger pool.
-peaks as (select day, coalesce(max(level) filter (seconds > 2), max(level)) as peak from levels group by day)
-select day, ceil(round(peak, 3)) as peak,
-    coalesce(sum(seconds) filter (queue and level >= {Thresholds.plateau_share} * peak), 0)
-        >= {Thresholds.plateau_hours} * 3600 as plateau
-from levels join peaks using (day) where peak is not null group by day, peak order by day
-"""
-_HOSTS = f"""
-with spans as (
-    select unnest(hosts) as key, epoch(started_at) as t0, epoch(held_until) as t1,
-        gpus / len(hosts) as level
-    from (select job_id, attempt, hosts from _jobs where {{pool}})
-    join (from jobs where {{pool}} and gpus > 0) using (job_id, attempt)
-)
-select greatest(floor(max(level) filter (t1 - t0 > 2) + 0.01), 1) as gpus,
-    to_timestamp(min(t0)) - interval {Thresholds.host_before_days} day as since,
-    to_timestamp(max(t1)) + interval {Thresholds.host_after_days} day as until
-from _sweep('spans') group by key
 """
 Queue = tuple[str, str]  # its cluster, and its name in lower case
 
@@ -107,35 +69,18 @@ def fill_queue_pools(connection: Connection) -> bool:
 
 
 def fill_capacity(connection: Connection) -> None:
-    """A pool's size is declared, else observed, else inferred from its allocation."""
-    connection.execute(refresh_sql("observed_sizes"))
-    for cluster, pool in connection.execute("from unsized_pools").fetchall():
-        insert(connection, "sizes", _infer_sizes(connection, cluster, pool))
-    connection.execute(refresh_sql("capacity"))
+    """A pool's size is declared, else observed, else inferred from its allocation.
 
-
-def _infer_sizes(connection: Connection, cluster: str, pool: str) -> pl.DataFrame:
-    """The size is never below what was allocated. It is below the all-time peak only where the pool sat at
-    a lower ceiling while jobs queued, so a quiet month is not mistaken for a small cluster."""
-    chosen = f"cluster = {literal(cluster)} and pool = {literal(pool)}"
-    days = fetch_once(connection, _DAYS.format(pool=chosen))
-    hosts = fetch_once(connection, _HOSTS.format(pool=chosen))
-    # Hosts that ran jobs around a day were there, even if they were never all busy at once.
-    in_service = [hosts.filter(pl.lit(day).is_between("since", "until"))["gpus"].sum() for day in days["day"]]
-    peaks = [max(peak, float(gpus)) for peak, gpus in zip(days["peak"], in_service, strict=True)]
-    sizes = _without_brief_steps(_envelope(peaks, days["plateau"].to_list()))
-    (widest,) = one_row(
-        connection, f"select max(ceil(gpus / nullif(node_count, 0))) from _jobs where {chosen}"
-    )
-    per_node = hosts["gpus"].mode().max() if len(hosts) else widest
-    return days.select(
-        cluster=pl.lit(cluster),
-        pool=pl.lit(pool),
-        since="day",
-        gpus=pl.Series(sizes, dtype=pl.Float64),
-        gpus_per_node=pl.lit(per_node, pl.Float64),
-        basis=pl.lit("inferred"),
-    )
+    An inferred size is never below what was allocated. It is below the all-time peak only where the pool sat
+    at a lower ceiling while jobs queued, so a quiet month is not mistaken for a small cluster.
+    """
+    connection.execute(script("refresh/observed_sizes"))
+    for pool in connection.execute("from unsized_pools").fetchall():
+        cluster, name = map(literal, pool)
+        days = fetch_once(connection, script("refresh/daily_peaks").format(cluster=cluster, pool=name))
+        sizes = _without_brief_steps(_envelope(days["peak"].to_list(), days["plateau"].to_list()))
+        insert(connection, "sizes", days.drop("peak", "plateau").with_columns(gpus=pl.Series(sizes)))
+    connection.execute(script("refresh/capacity"))
 
 
 def _envelope(peaks: list[float], plateaus: list[bool]) -> list[float]:

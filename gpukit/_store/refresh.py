@@ -19,19 +19,20 @@ def refresh(connection: Connection) -> list[str]:
         return []
     zone, labels_changed = one_row(connection, _ZONE), _labels_changed(connection)
     records_changed = _choose_default_cluster(connection) or not stale.isdisjoint(RECORD_TABLES)
-    warnings = mark_duplicates(connection, stale)
-    if records_changed or labels_changed or "pool_samples" in stale:
+    warnings = list(mark_duplicates(connection, stale))
+    use_changed = records_changed or "pool_samples" in stale
+    if use_changed or labels_changed:
         declare_sites(connection)
-        if records_changed or "pool_samples" in stale:
-            connection.execute(schema.refresh_sql("listings"))
+        if use_changed:
+            connection.execute(schema.script("refresh/listings"))
             records_changed |= pools.fill_queue_pools(connection)
         if records_changed:
-            connection.execute(schema.refresh_sql("jobs"))
+            connection.execute(schema.script("refresh/jobs"))
             mark_records_stale(connection)
-        connection.execute(schema.refresh_sql("pools"))
+        connection.execute(schema.script("refresh/pools"))
         pools.fill_capacity(connection)
-        if records_changed or "pool_samples" in stale or one_row(connection, _HAS_RECORDS)[0]:
-            connection.execute(schema.derived_sql("50_timeline"))
+        if use_changed or one_row(connection, _HAS_RECORDS)[0]:
+            connection.execute(schema.script("derived/50_timeline"))
     rollups.roll_up(connection, zone_changed=zone != one_row(connection, _ZONE))
     connection.execute("delete from _stale")
     return warnings

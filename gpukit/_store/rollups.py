@@ -6,7 +6,7 @@ import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
 from gpukit._store.connection import fetch_once, insert, literal, one_row, registered, streaming
-from gpukit._store.schema import refresh_sql
+from gpukit._store.schema import script
 from gpukit._store.slices import GPUS, HOUR_MS, REACH_MS, SERIES, Series, as_cards, cells, roll
 
 BATCH_ROWS = 1_500_000
@@ -32,7 +32,7 @@ from spans join (
 
 def roll_up(connection: Connection, *, zone_changed: bool) -> None:
     """Roll up again the hours that `_stale` lists, and those whose host or jobs have changed."""
-    connection.execute(refresh_sql("changed_hosts"))
+    connection.execute(script("refresh/changed_hosts"))
     moved, processes, jobs = one_row(
         connection,
         """
@@ -40,9 +40,9 @@ def roll_up(connection: Connection, *, zone_changed: bool) -> None:
             exists (from _stale where host is null) and exists (from _hosts_now)""",
     )
     if processes:
-        connection.execute(refresh_sql("claims"))
+        connection.execute(script("refresh/claims"))
     if moved or processes or jobs:
-        connection.execute(refresh_sql("holds"))
+        connection.execute(script("refresh/holds"))
     stale = fetch_once(connection, _STALE_HOURS)
     with streaming(connection):
         for series in SERIES:
@@ -52,13 +52,13 @@ def roll_up(connection: Connection, *, zone_changed: bool) -> None:
 
     since = 1 if zone_changed else stale["since_ms"].min()  # another zone has other days
     if since and one_row(connection, "select exists (from _holds) or exists (from _job_samples)")[0]:
-        connection.execute(refresh_sql("job_samples").format(since_ms=since))
+        connection.execute(script("refresh/job_samples").format(since_ms=since))
     gpus = stale.filter(table_name=GPUS.source)["since_ms"]
     if zone_changed or gpus.has_nulls():
-        connection.execute(refresh_sql("summaries").format(stale="true"))
+        connection.execute(script("refresh/summaries").format(stale="true"))
     elif len(gpus):
         days = f"hour >= date_trunc('day', to_timestamp({gpus.min()!r} / 1000))"
-        connection.execute(refresh_sql("summaries").format(stale=days))
+        connection.execute(script("refresh/summaries").format(stale=days))
 
 
 def _redo(connection: Connection, series: Series, hosts: pl.DataFrame, clocked: bool) -> None:
@@ -112,7 +112,7 @@ def _attribute(connection: Connection, slices: pl.DataFrame, holders: pl.DataFra
     clues = slices.select("slice", "stint", "card", "^(gpu|is_).*$", "installed", "busy_pct", "mem_used_mib")
     with registered(connection, devices=clues, holders=holders):
         return slices.join(
-            fetch_once(connection, refresh_sql("attribution")), on="slice", maintain_order="left"
+            fetch_once(connection, script("refresh/attribution")), on="slice", maintain_order="left"
         )
 
 

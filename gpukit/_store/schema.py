@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -58,31 +57,19 @@ def format_version() -> int:
 
 
 @cache
-def derived_sql(pattern: str = "*") -> str:
-    return _read(f"derived/{pattern}")
-
-
-@cache
-def refresh_sql(step: str) -> str:
-    return _read(f"refresh/{step}")
-
-
-def _read(pattern: str) -> str:
-    """In these files, `$name` stands for that constant of `Thresholds`."""
+def script(pattern: str) -> str:
+    """Files under `sql`, in which `$name` stands for that constant of `Thresholds`."""
     text = "\n".join(file.read_text(encoding="utf-8") for file in sorted(SQL.glob(f"{pattern}.sql")))
     return Template(text).safe_substitute(vars(Thresholds))
 
 
-def _relations() -> list[str]:
-    return re.findall(r"^create or replace (?:table|view) (\w+)", derived_sql(), re.MULTILINE)
+def relations(name: str = r"[a-z]\w*") -> list[str]:
+    """The derived tables and views; by default, the public ones."""
+    return re.findall(rf"^create or replace (?:table|view) ({name})", script("derived/*"), re.MULTILINE)
 
 
-def public_relations() -> list[str]:
-    return [name for name in _relations() if not name.startswith("_")]
-
-
-def _derived_edition() -> str:
-    return str(zlib.crc32(derived_sql().encode()))
+def _edition() -> dict[str, str]:
+    return {"format_version": str(format_version()), "derived": str(zlib.crc32(script("derived/*").encode()))}
 
 
 def read_meta(connection: Connection, path: Path) -> dict[str, str]:
@@ -106,11 +93,11 @@ def read_meta(connection: Connection, path: Path) -> dict[str, str]:
 
 def write_meta(connection: Connection, key: str, value: object) -> None:
     connection.execute(f"delete from _meta where key = {literal(key)}")
-    connection.execute(f"insert into _meta values ({literal(key)}, {literal(str(value))})")
+    connection.execute(f"insert into _meta values {literal((key, str(value)))}")
 
 
 def is_current(meta: dict[str, str]) -> bool:
-    return meta.get("format_version") == str(format_version()) and meta.get("derived") == _derived_edition()
+    return _edition().items() <= meta.items()
 
 
 def upgrade(connection: Connection, meta: dict[str, str]) -> None:
@@ -120,17 +107,16 @@ def upgrade(connection: Connection, meta: dict[str, str]) -> None:
             connection.execute(migration)
     else:
         connection.execute(TABLES_SQL)
-    names = _relations()
+    names = relations(r"\w+")
     _make_room(connection, ours=meta.get("relations", "").split(), wanted=names)
     declare_live_views(connection)
-    connection.execute(derived_sql())
+    connection.execute(script("derived/*"))
     _store_comments(connection)
     connection.execute("insert into _stale select distinct table_name, host, first_at, last_at from _extents")
     if meta:
         mark_records_stale(connection)
-    for key, value in (("format_version", format_version()), ("derived", _derived_edition())):
+    for key, value in (_edition() | {"relations": " ".join(names)}).items():
         write_meta(connection, key, value)
-    write_meta(connection, "relations", " ".join(names))
 
 
 def _make_room(connection: Connection, ours: list[str], wanted: list[str]) -> None:
@@ -145,30 +131,13 @@ def _make_room(connection: Connection, ours: list[str], wanted: list[str]) -> No
 
 
 def _store_comments(connection: Connection) -> None:
-    """A comment above a `create` describes the relation, and one after a column describes the column."""
-    columns = defaultdict(list)
-    for relation, column in connection.execute(
-        "select table_name, column_name from duckdb_columns() where schema_name = 'main' and not internal"
-    ).fetchall():
-        columns[relation].append(column)
-    statements = []
-    for above, kind, relation, body in _RELATION.findall(derived_sql()):
-        statements.append(
-            f"comment on {kind} {relation} is {literal(' '.join(above.replace('--', '').split()))}"
-        )
-        described = COMMON_COLUMNS | _column_comments(body, columns[relation])
-        statements += [
-            f'comment on column {relation}."{column}" is {literal(described[column])}'
-            for column in columns[relation]
-            if column in described
-        ]
-    connection.execute(";".join(statements))
-
-
-def _column_comments(body: str, columns: list[str]) -> dict[str, str]:
-    found = {}
-    for code, comment in re.findall(r"^(.*?\S.*?) -- (.*)$", body, re.MULTILINE):
-        words = re.findall(r"\w+", code)
-        if name := next((word for word in words[-1:] + words[:1] if word in columns), None):
-            found[name] = comment
-    return found
+    """A comment above a `create` describes the relation, and one that ends a line, the columns there."""
+    listing = "select table_name, list(column_name) from duckdb_columns() where not internal group by 1"
+    columns, comments = dict(connection.execute(listing).fetchall()), {}
+    for above, kind, relation, body in _RELATION.findall(script("derived/*")):
+        comments[f"{kind} {relation}"] = " ".join(above.replace("--", "").split())
+        described = dict(COMMON_COLUMNS)
+        for code, comment in re.findall(r"^(.*?\S.*?) -- (.*)$", body, re.MULTILINE):
+            described |= dict.fromkeys(re.findall(r"\w+", code.rpartition(" as ")[2]), comment)
+        comments |= {f'column {relation}."{c}"': described[c] for c in columns[relation] if c in described}
+    connection.execute(";".join(f"comment on {what} is {literal(text)}" for what, text in comments.items()))

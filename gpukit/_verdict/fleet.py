@@ -10,7 +10,7 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._measures.allocation import allocation, over_capacity
 from gpukit._measures.cache import remembered
-from gpukit._measures.pooling import DemandFit, demand_fit
+from gpukit._measures.demand import DemandFit, demand_fit
 from gpukit._measures.scope import Scope, optional
 from gpukit._measures.waits import wait_summary
 from gpukit._replay.calibration import Calibration, calibrate

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from gpukit._measures.allocation import capacity_warnings, pool_hours
-from gpukit._measures.demand import steadiness
+from gpukit._measures.demand import is_steady
 from gpukit._measures.scope import Scope, optional
 from gpukit._measures.waits import Waits, wait_summary
 from gpukit._replay.world import Floats
@@ -150,11 +150,9 @@ where pool is not null order by cluster, pool""")
         warnings = optional(capacity_warnings, own.whole_pools()) if hours.basis else None
         waits, full = optional(wait_summary, own), own.site.thresholds.own_above_share
         demand = (
-            optional(steadiness, own.whole_pools())
-            if waits and (hours.allocated_share or 0) >= full
-            else None
+            optional(is_steady, own.whole_pools()) if waits and (hours.allocated_share or 0) >= full else None
         )
-        steady = bool(demand and demand.steady)
+        steady = bool(demand)
         return Pool(own, cluster, name, workload, hours, waits, examined, tuple(warnings or ()), steady)
 
     return [pool(*row) for row in names.iter_rows()]

@@ -5,7 +5,7 @@ from typing import Any
 from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._measures.bands import bands, latency
-from gpukit._measures.pooling import DemandFit
+from gpukit._measures.demand import DemandFit
 from gpukit._measures.scope import optional
 from gpukit._verdict.cause import Finding, NotChecked, causes
 from gpukit._verdict.causes import capacity, pool_walls

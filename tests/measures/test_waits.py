@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from gpukit._errors import MissingDataError, UsageError
-from gpukit._measures.demand import daily_jobs, levels, steadiness
+from gpukit._measures.demand import daily_jobs, is_steady, levels
 from gpukit._measures.headroom import headroom
 from gpukit._measures.waits import wait_summary, waits, waits_over_time
 
@@ -174,7 +174,7 @@ def test_a_full_pool_is_not_proof_of_steady_demand(logs, days, at_once, steady):
     logs.jobs(*((0 if at_once else 24 * day, 24 * day, 24 * day + 24, 8) for day in range(days)))
     scope = logs.scope()
     assert logs.fleet.allocation()["allocated_share"].item() == 1
-    assert steadiness(scope).steady is steady
+    assert is_steady(scope) is steady
 
 
 def test_the_worst_served_user_is_drawn_among_many(logs):

@@ -20,7 +20,7 @@ LATE = """JobID|User|Partition|State|Submit|Start|End|NodeList|AllocTRES
 2|bo|gpu|COMPLETED|2026-03-02T00:30:00|2026-03-02T01:30:05|2026-03-02T04:45:05|a,b|gres/gpu=4
 3|ada|gpu|COMPLETED|2026-03-02T00:00:00|2026-03-02T00:01:05|2026-03-02T00:04:05|b|gres/gpu=2
 """
-DERIVED = re.findall(r"^create or replace table (\w+)", schema.derived_sql(), re.MULTILINE)
+DERIVED = re.findall(r"^create or replace table (\w+)", schema.script("derived/*"), re.MULTILINE)
 RAW_USAGE = """
 select job_id, avg(util_pct) / 100 as busy_share, max(mem_used_mib) as peak_mem_mib
 from jobs join job_hosts using (job_id) join gpu_samples using (host)

@@ -185,8 +185,8 @@ def test_a_failed_migration_changes_nothing(ingest_text, monkeypatch):
 
 def test_a_users_table_survives_a_release_that_takes_its_name(fleet, monkeypatch):
     fleet.execute("create table racks as select 7 as n")
-    script = schema.derived_sql() + "\ncreate or replace view racks as select 1 as n;"
-    monkeypatch.setattr(schema, "derived_sql", lambda pattern="*": script if pattern == "*" else "select 1")
+    script, racks = schema.script, "\ncreate or replace view racks as select 1 as n;"
+    monkeypatch.setattr(schema, "script", lambda pattern: script(pattern) + racks * (pattern == "derived/*"))
     assert fleet.sql("select (from racks), (from racks_of_user)").row(0) == (1, 7)
 
 

@@ -28,7 +28,7 @@ from gpukit._notebook.widgets.html import Charts, describe_filters, heading, mac
 from gpukit._notebook.widgets.panel import Panel, plain
 from gpukit._notebook.widgets.spec import FILTERS, Inputs, all_panels, assume, find, tabs_of
 from gpukit._notebook.widgets.worker import Worker
-from gpukit._store import saved_view
+from gpukit._store import sites
 from gpukit._store.connection import transaction
 from gpukit._store.refresh import refresh
 
@@ -58,7 +58,7 @@ class Explorer(Displayable):
             display.for_report.add(self)
         elif not self.filters:
             with scope.database.reading() as connection:
-                self._scope = self._scope.narrow(**saved_view.saved(connection, "filters"))
+                self._scope = self._scope.narrow(**sites.saved(connection, "filters"))
 
     @property
     def filters(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Explorer(Displayable):
     def save(self) -> None:
         """Keep the filters and assumptions in the database, for later views, commands and reports."""
         with self._scope.database.writing() as connection, transaction(connection):
-            saved_view.save(connection, self.filters, self._scope.assumptions)
+            sites.save(connection, self.filters, self._scope.assumptions)
             refresh(connection)
 
     def panel(self, name: str, /, **settings: Any) -> Panel:

@@ -23,7 +23,7 @@ from gpukit._notebook.widgets.worker import progress
 from gpukit._replay.model import reporting
 from gpukit._site import Site
 from gpukit._store.connection import table_sql
-from gpukit._store.saved_view import assuming
+from gpukit._store.sites import assuming
 
 FILTERS = tuple(each.name for each in fields(Selection))
 CALCULATOR = "-- A calculator: its figures come from its settings and the catalogue, and from no query."
