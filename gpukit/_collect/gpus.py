@@ -34,7 +34,8 @@ _ADVICE = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "Run this on a machine with an NVIDIA GPU and its driver.",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "The driver was upgraded while loaded; reboot the machine.",
 }
-_LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+# These end a card's sample. After a timeout, each further call would stall as long.
+_FATAL = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_TIMEOUT)
 # What stands in for a call that the driver, or the bindings, are too old to have.
 _OLDER = {
     "DeviceGetTemperatureV": "DeviceGetTemperature",
@@ -71,10 +72,9 @@ class Gpus:
 
 class _Card:
     def __init__(self, index: int, by_uuid: bool) -> None:
-        self.gpm = _Gpm()
         self._index, self._by_uuid = index, by_uuid
         self._driver = _Driver()
-        self._ask = self._driver.ask
+        self._ask, self.gpm = self._driver.ask, _Gpm(self._driver)
         self._uuid: str | None = None
         self._nvlink_kib: dict[str, int] = {}
         self._processes_seen_at = 0  # by the driver's clock, which need not be Unix time
@@ -86,15 +86,19 @@ class _Card:
     def read(self, elapsed_s: float) -> Tables:
         self._driver.faults.clear()
         try:
-            tables = self._tables(self._driver.handle(self._index), elapsed_s)
-        except _CardError as error:
+            tables = self._tables(pynvml.nvmlDeviceGetHandleByIndex(self._index), elapsed_s)
+        except pynvml.NVMLError as error:
             self._nvlink_kib = {}
-            return {"gpu_events": [{"gpu": self._name, "kind": error.kind, "detail": str(error)}]}
+            # A card that has fallen off the bus often gives only "Unknown Error".
+            passing = error.value in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_TIMEOUT)
+            return self._event("error" if passing else "lost", str(error))
         finally:
             self.gpm.advance()
-        if faults := "; ".join(dict.fromkeys(self._driver.faults)):
-            tables["gpu_events"] = [{"gpu": self._name, "kind": "error", "detail": faults}]
-        return tables
+        faults = "; ".join(dict.fromkeys(self._driver.faults))
+        return tables | self._event("error", faults) if faults else tables
+
+    def _event(self, kind: str, detail: str) -> Tables:
+        return {"gpu_events": [{"gpu": self._name, "kind": kind, "detail": detail}]}
 
     def _tables(self, card: Any, elapsed_s: float) -> Tables:
         self._uuid = self._ask("DeviceGetUUID", card) or self._uuid
@@ -102,14 +106,14 @@ class _Card:
         model = {"gpu_model": self._ask("DeviceGetName", card)}
         instances = self._instances(card)
         # A split card's activity is its instances', and would count twice.
-        means = self.gpm.read(self._driver, card, _TRAFFIC if instances else _ACTIVITY | _TRAFFIC)
+        means = self.gpm.read(card, _TRAFFIC if instances else _ACTIVITY | _TRAFFIC)
         measures = self._gauges(card) | self._memory(card) | self._traffic(card, means, elapsed_s) | means
         samples = [device | model | measures]
         processes = [] if instances else self._processes(device, [card], self._sm_by_pid(card))
         for number, handles in instances.items():
             part = device | {"gpu": f"{self._name}/{number}"}
             size = {"gpu_share": self._share(card, handles[0])} | self._memory(handles[0])
-            samples.append(part | model | size | self.gpm.read(self._driver, card, _ACTIVITY, number))
+            samples.append(part | model | size | self.gpm.read(card, _ACTIVITY, number))
             processes += self._processes(part, handles, {})
         return {"gpu_samples": samples, "gpu_processes": processes}
 
@@ -190,93 +194,60 @@ def _over(value: int | None, divisor: int) -> float | None:
     return None if value is None else value / divisor
 
 
-class _CardError(Exception):
-    """A card that cannot be read this time. `kind` is as in gpu_events."""
-
-    def __init__(self, kind: str, cause: Exception) -> None:
-        super().__init__(str(cause))
-        self.kind = kind
-
-
 class _Driver:
     """Asks about one card. `faults` gathers the errors that lose only one field."""
 
     def __init__(self) -> None:
         self.faults: list[str] = []
 
-    def handle(self, index: int) -> Any:
-        try:
-            return pynvml.nvmlDeviceGetHandleByIndex(index)
-        except pynvml.NVMLError as error:
-            # A card that has fallen off the bus often gives only "Unknown Error".
-            passing = error.value in (pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_TIMEOUT)
-            raise _CardError("error" if passing else "lost", error) from None
-
     def ask(self, name: str, *args: Any) -> Any:
         """The answer of `nvml<name>`, or None where the card, the driver or this user cannot have it."""
         try:
-            return _call(name, *args)
+            return getattr(pynvml, f"nvml{name}")(*args)
+        except (AttributeError, pynvml.NVMLError_FunctionNotFound):
+            if name == "DeviceGetMemoryInfo" and len(args) > 1:  # its older form takes no version
+                return self.ask(name, args[0])
+            return self.ask(_OLDER[name], *args) if name in _OLDER else None
         except pynvml.NVMLError as error:
-            if args and error.value in _LOST:
-                raise _CardError("lost", error) from None
-            if args and error.value == pynvml.NVML_ERROR_TIMEOUT:  # each further call would stall as long
-                raise _CardError("error", error) from None
+            if args and error.value in _FATAL:
+                raise
             if error.value == pynvml.NVML_ERROR_UNKNOWN:
                 self.faults.append(f"{error} from nvml{name}")
             return None
 
 
-def _call(name: str, *args: Any) -> Any:
-    try:
-        if not hasattr(pynvml, f"nvml{name}"):
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
-        return getattr(pynvml, f"nvml{name}")(*args)
-    except pynvml.NVMLError as error:
-        if error.value != pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise
-        if name in _OLDER:
-            return _call(_OLDER[name], *args)
-        if name == "DeviceGetMemoryInfo":  # its older form has the same name, and no version
-            return pynvml.nvmlDeviceGetMemoryInfo(args[0])
-        raise
-
-
 class _Gpm:
     """Keeps one card's readings, which the driver allocates, from one sample to the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, driver: _Driver) -> None:
+        self._ask = driver.ask
         self._earlier: dict[int | None, Any] = {}
         self._current: dict[int | None, Any] = {}
+        self._unfilled: list[Any] = []
 
-    def read(self, driver: _Driver, card: Any, metrics: dict[str, int], instance: int | None = None) -> Row:
-        support = driver.ask("GpmQueryDeviceSupport", card)
-        if not (support and support.isSupportedDevice and (reading := driver.ask("GpmSampleAlloc"))):
+    def read(self, card: Any, metrics: dict[str, int], instance: int | None = None) -> Row:
+        support = self._ask("GpmQueryDeviceSupport", card)
+        if not (support and support.isSupportedDevice and (reading := self._ask("GpmSampleAlloc"))):
             return {}
+        self._unfilled.append(reading)
         call = ("GpmSampleGet", card) if instance is None else ("GpmMigSampleGet", card, instance)
-        filled = None
-        try:
-            filled = driver.ask(*call, reading)
-        finally:
-            if not filled:
-                pynvml.nvmlGpmSampleFree(reading)
-        if not filled:
+        if not self._ask(*call, reading):
             return {}
-        self._current[instance] = reading
-        earlier = self._earlier.get(instance)
-        return _between(driver, earlier, reading, metrics) if earlier else {}
+        self._current[instance] = self._unfilled.pop()
+        return self._between(self._earlier[instance], reading, metrics) if instance in self._earlier else {}
+
+    def _between(self, earlier: Any, later: Any, metrics: dict[str, int]) -> Row:
+        version = pynvml.NVML_GPM_METRICS_GET_VERSION
+        request = pynvml.c_nvmlGpmMetricsGet_t(version, len(metrics), earlier, later)
+        slots = dict(zip(metrics, request.metrics, strict=False))
+        for name, slot in slots.items():
+            slot.metricId = metrics[name]
+        if self._ask("GpmMetricsGet", request) is None:
+            return {}
+        return {name: slot.value for name, slot in slots.items() if slot.nvmlReturn == pynvml.NVML_SUCCESS}
 
     def advance(self) -> None:
         """Ends a sample. An instance that was not read in it is forgotten."""
-        for reading in self._earlier.values():
+        for reading in (*self._earlier.values(), *self._unfilled):
             pynvml.nvmlGpmSampleFree(reading)
-        self._earlier, self._current = self._current, {}
-
-
-def _between(driver: _Driver, earlier: Any, later: Any, metrics: dict[str, int]) -> Row:
-    request = pynvml.c_nvmlGpmMetricsGet_t(pynvml.NVML_GPM_METRICS_GET_VERSION, len(metrics), earlier, later)
-    slots = dict(zip(metrics, request.metrics, strict=False))
-    for name, slot in slots.items():
-        slot.metricId = metrics[name]
-    if driver.ask("GpmMetricsGet", request) is None:
-        return {}
-    return {name: slot.value for name, slot in slots.items() if slot.nvmlReturn == pynvml.NVML_SUCCESS}
+        self._earlier, self._current, self._unfilled = self._current, {}, []

@@ -19,58 +19,41 @@ from gpukit._errors import GpukitError
 def record(
     folder: Path, host: str, interval_s: float, duration_s: float, clock: Clock, by_uuid: bool = False
 ) -> None:
-    with closing(Gpus(by_uuid)) as gpus, closing(DayFiles(folder, host)) as files:
-        if sys.stderr.isatty():  # cron would mail every line
-            print(f"Sampling into {folder}. Ctrl-C stops; then: gpukit ingest {folder}", file=sys.stderr)
-        for moment, tables in sampled([Host().read, gpus.read], clock, interval_s, duration_s):
-            files.append(moment, tables)
+    try:
+        with closing(Gpus(by_uuid)) as gpus, _locked(folder, host):
+            if sys.stderr.isatty():  # cron would mail every line
+                print(f"Sampling into {folder}. Ctrl-C stops; then: gpukit ingest {folder}", file=sys.stderr)
+            for moment, tables in sampled([Host().read, gpus.read], clock, interval_s, duration_s):
+                _append(folder, host, moment, tables)
+    except OSError as error:
+        advice = "Check its permissions and free space, or choose another --out."
+        raise GpukitError(f"Cannot write in {folder}: {error.strerror}. {advice}") from None
 
 
-class DayFiles:
-    def __init__(self, folder: Path, host: str) -> None:
-        self._folder, self._host = folder, host
-        locks = folder / ".locks"  # hidden, so that ingest passes it by
-        with self._explained():
-            locks.mkdir(parents=True, exist_ok=True)
-            self._lock = (locks / host).open("ab")
+@contextmanager
+def _locked(folder: Path, host: str) -> Iterator[None]:
+    (locks := folder / ".locks").mkdir(parents=True, exist_ok=True)  # hidden, so that ingest passes it by
+    with (locks / host).open("ab") as lock:
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.close()
-            raise GpukitError(
-                f"Another collector is writing {host}'s files in {folder}. Stop it, or choose another --out."
-            ) from None
+            advice = "Stop it, or choose another --out."
+            raise GpukitError(f"Another collector is writing {host}'s files in {folder}. {advice}") from None
         except OSError as error:  # Lustre, unless it is mounted with flock
             warning = f"{folder} has no locks ({error.strerror}), so a second collector would not be refused."
             print(f"gpukit: warning: {warning}", file=sys.stderr)
+        yield
 
-    def close(self) -> None:
-        self._lock.close()
 
-    def append(self, moment: datetime, tables: Tables) -> None:
-        sample = {
-            "gpukit": FILE_VERSION,
-            "ts": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            "host": self._host,
-            **{table: [_known(row) for row in rows] for table, rows in tables.items() if rows},
-        }
-        line = json.dumps(sample, separators=(",", ":")).encode() + b"\n"
-        path = self._folder / f"{self._host}-{moment:%Y-%m-%d}.jsonl"
-        # Opened each time: closing hands the line to an NFS server, and the file may be moved at any time.
-        with self._explained(), path.open("a+b") as file:
-            size = file.tell()
-            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + line)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise GpukitError(
-                f"Cannot write in {self._folder}: {error.strerror}. "
-                "Check its permissions and free space, or choose another --out."
-            ) from None
+def _append(folder: Path, host: str, moment: datetime, tables: Tables) -> None:
+    stamp = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    known = {table: [_known(row) for row in rows] for table, rows in tables.items() if rows}
+    line = json.dumps({"gpukit": FILE_VERSION, "ts": stamp, "host": host, **known}, separators=(",", ":"))
+    # Opened each time: closing hands the line to an NFS server, and the file may be moved at any time.
+    with (folder / f"{host}-{moment:%Y-%m-%d}.jsonl").open("a+b") as file:
+        size = file.tell()
+        torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+        file.write(b"\n" * torn + line.encode() + b"\n")
 
 
 def _known(row: Row) -> Row:
