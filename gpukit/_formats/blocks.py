@@ -1,7 +1,10 @@
 """A log cut into blocks of whole lines, so that memory stays bounded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -54,7 +57,8 @@ def cut_blocks(pieces: Iterator[bytes], at: Position, reject: Callable[[int, str
     """Whole lines, then a last line with no line end as a block of its own. Advances `at`."""
     carried, overlong = b"", False
     for piece in pieces:
-        end = (piece.rfind(b"\n") + 1) or _after_last_return(piece)
+        # Returns at the very end may be the first half of a Windows line end.
+        end = piece.rfind(b"\n") + 1 or piece.rstrip(b"\r").rfind(b"\r") + 1
         first_end = (piece.find(b"\n") + 1 or piece.find(b"\r") + 1) if end else len(piece)
         if overlong or len(carried) + first_end > MAX_LINE_BYTES:
             if not overlong:
@@ -76,11 +80,15 @@ def cut_blocks(pieces: Iterator[bytes], at: Position, reject: Callable[[int, str
         yield _numbered(last.removesuffix(b"\n") + b"\n", at.line)
 
 
-def _after_last_return(piece: bytes) -> int:
-    # Returns at the very end may be the first half of a Windows line end.
-    return piece.rstrip(b"\r").rfind(b"\r") + 1
-
-
 def _numbered(data: bytes, lines_before: int) -> Block:
     first = lines_before + 1
     return Block(data, pl.int_range(first, first + count_byte(data, b"\n"), eager=True).alias("line"))
+
+
+@contextmanager
+def spooled(frames: Iterable[pl.DataFrame]) -> Iterator[list[Path]]:
+    """Frames that must be read again in another order, as Parquet files that last as long as the context."""
+    with TemporaryDirectory(prefix="gpukit-") as folder:
+        for place, frame in enumerate(frames):
+            frame.write_parquet(Path(folder, f"{place:09}"), compression="lz4", row_group_size=10_000)
+        yield sorted(Path(folder).iterdir())

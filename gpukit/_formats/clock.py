@@ -4,14 +4,10 @@ Readers call `Log.times`. `ticks` gives times to rows that carry none.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
-from functools import cache
+from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import product
-from operator import itemgetter
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -32,7 +28,6 @@ _MINUTE_US = 60_000_000
 
 _ORDER_NAMES = {"mdy": "month first", "dmy": "day first", "ymd": "year first"}
 _PLACES = {"mdy": (2, 0, 1), "dmy": (2, 1, 0), "ymd": (0, 1, 2)}  # of year, month and day
-_CENTURY_PIVOT = 70
 
 _DAY_NUMBERS = (36_526, 60_000)  # a spreadsheet's count of days for the years 2000 to 2064
 _DAY_NUMBER_OF_1970 = 25_569
@@ -191,13 +186,8 @@ class Clock:
 
     def _parse_written(self, stamps: pl.Series) -> pl.DataFrame:
         parts = _take_apart(stamps, self.zone)
-        year, month, day = (
-            pl.when("year_first").then(usual).otherwise("abc"[place])
-            for usual, place in zip("abc", _PLACES[self._order(parts)], strict=True)
-        )
-        year += pl.when(year < _CENTURY_PIVOT).then(2000).when(year < 100).then(1900).otherwise(0)
-        midnight = pl.format("{}-{}-{}", year, month, day).str.to_datetime("%F", time_unit="us", strict=False)
-        wall = midnight + pl.duration(microseconds=(pl.col("seconds") * 1e6).round().cast(pl.Int64))
+        since_midnight = pl.duration(microseconds=(pl.col("seconds") * 1e6).round().cast(pl.Int64))
+        wall = _midnight(self._order(parts)) + since_midnight
         return parts.select(
             text=stamps,
             local=pl.when(pl.col("offset_s").is_null()).then(wall),
@@ -298,22 +288,17 @@ def _take_apart(stamps: pl.Series, zone: str) -> pl.DataFrame:
     )
 
 
+@lru_cache(maxsize=1024)
 def _month_named(word: str) -> int | None:
+    """By the first language in which the word starts the names of just one month."""
     if word[0].isdecimal():
         return int(word[:-1])
-    known = (months for language in _LANGUAGES.split() if len(months := _months_in(language)[word]) == 1)
-    return next((min(months) for months in known), None)
-
-
-@cache
-def _months_in(language: str) -> defaultdict[str, set[int]]:
-    """The months that each start of a name may stand for."""
-    months = defaultdict(set)
-    for context, width in product(("format", "stand-alone"), ("wide", "abbreviated")):
-        for month, name in Locale(language).months[context][width].items():
-            for length in range(3, len(name) + 1):
-                months[name.lower()[:length]].add(month)
-    return months
+    for language in _LANGUAGES.split():
+        forms = product(Locale(language).months.values(), ("wide", "abbreviated"))
+        names = (pair for context, width in forms for pair in context[width].items())
+        if len(months := {month for month, name in names if name.lower().startswith(word)}) == 1:
+            return months.pop()
+    return None
 
 
 def _with_clock_parts(stamps: pl.Series) -> pl.DataFrame:
@@ -353,20 +338,26 @@ def _offset(zone: str) -> pl.Expr:
     return pl.coalesce(signed, named.replace_strict(hours, default=None, return_dtype=pl.Int64) * 3600)
 
 
-def _decide_order(dates: Sequence[Sequence[int]], mark: str) -> tuple[str, bool]:
+def _midnight(order: str) -> pl.Expr:
+    """The start of the day that the parts `a`, `b` and `c` name."""
+    year, month, day = (
+        pl.when("year_first").then(usual).otherwise("abc"[place])
+        for usual, place in zip("abc", _PLACES[order], strict=True)
+    )
+    year += pl.when(year < 70).then(2000).when(year < 100).then(1900).otherwise(0)
+    return pl.format("{}-{}-{}", year, month, day).str.to_datetime("%F", time_unit="us", strict=False)
+
+
+def _decide_order(dates: list[list[int]], mark: str) -> tuple[str, bool]:
     """Whether 01/02/03 puts the day, the month or the year first, and whether that is in doubt."""
     customary = ["mdy", "dmy", "ymd"] if mark == "/" else ["dmy", "mdy", "ymd"]
-    readings = {order: list(_as_dates(dates, order)) for order in customary}
+    parts = pl.DataFrame(dates, list("abc"), orient="row").with_columns(year_first=False)
+    readings = {one: parts.select(_midnight(one).dt.epoch("d")).to_series().drop_nulls() for one in customary}
     # A log covers a short stretch, and a wrong order scatters its days over months.
-    misfit = {order: (-len(days), max(days) - min(days) if days else 0) for order, days in readings.items()}
+    misfit = {order: (-len(days), days.sort().diff().sum()) for order, days in readings.items()}
     best = min(customary, key=misfit.__getitem__)
-    rivals = {one for one, days in readings.items() if misfit[one] == misfit[best] and days != readings[best]}
+    rivals = {
+        one for one in customary if misfit[one] == misfit[best] and (readings[one] != readings[best]).any()
+    }
     # No locale writes dots with the month first, and hardly any a two-digit year first.
     return best, mark != "." and bool(rivals - {"ymd"})
-
-
-def _as_dates(dates: Iterable[Sequence[int]], order: str) -> Iterator[int]:
-    for year, month, day in map(itemgetter(*_PLACES[order]), dates):
-        century = 2000 if year < _CENTURY_PIVOT else 1900 if year < 100 else 0
-        with suppress(ValueError):
-            yield date(century + year, month, day).toordinal()

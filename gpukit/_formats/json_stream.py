@@ -1,8 +1,8 @@
 """JSON of any size, an item at a time."""
 
-import contextlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice, takewhile
 from typing import Any, TypeVar
@@ -44,7 +44,7 @@ def paths_in(log: Log) -> set[str]:
     text = log.head_text.split("\n", _title_lines(log.head_text) or 0)[-1] if is_json(log) else ""
     events = ijson.parse(text.encode(), use_float=True, multiple_values=True, buf_size=1024)
     paths: set[str] = set()
-    with contextlib.suppress(ijson.JSONError, UnicodeDecodeError, SystemError):  # the head ends anywhere
+    with suppress(ijson.JSONError, UnicodeDecodeError, SystemError):  # the head ends anywhere
         found = (path for path, _, _ in islice(events, _HEAD_EVENTS))
         paths.update(takewhile(lambda path: path.count(".") <= MAX_DEPTH, found))
     return paths

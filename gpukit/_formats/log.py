@@ -195,8 +195,7 @@ class Log:
         return (block.frame() for block in self.blocks())
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        for chunk in self.chunks():
-            yield from chunk.iter_rows()
+        return (row for chunk in self.chunks() for row in chunk.iter_rows())
 
     def times(
         self, stamps: pl.Series, *, by: pl.Series | None = None, not_before: pl.Series | None = None
@@ -233,6 +232,12 @@ class Log:
         self.reject_all(rows.filter(~kept), reason)
         return rows.filter(kept)
 
+    def pass_over(self, rows: pl.DataFrame, unwanted: pl.Expr | pl.Series, note: str) -> pl.DataFrame:
+        """The rows that are not unwanted. If there are others, the note says why they are not needed."""
+        if len(kept := rows.remove(unwanted)) < len(rows):
+            self.note(note)
+        return kept
+
     def possible(self, values: pl.Series, impossible: pl.Series) -> pl.Series:
         """The values, with the impossible ones counted and NULL."""
         self.tally(f"impossible {values.name} values, taken as unknown", count := int(impossible.sum()))
@@ -246,8 +251,8 @@ class Log:
         if warning not in self.memory.remarks.warnings:
             self.memory.remarks.warnings.append(warning)
 
-    def tally(self, what: str, count: int = 1) -> None:
-        """Count towards the warning "<what>: <total>"."""
-        if count:
+    def tally(self, what: str, count: int | pl.Series = 1) -> None:
+        """Count towards the warning "<what>: <total>". A series counts its true values."""
+        if total := int(count.sum() if isinstance(count, pl.Series) else count):
             tallies = self.memory.remarks.tallies
-            tallies[what] = tallies.get(what, 0) + int(count)
+            tallies[what] = tallies.get(what, 0) + total

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import polars as pl
 
@@ -30,6 +31,14 @@ def text_or_null(text: pl.Expr) -> pl.Expr:
 def distinct(cells: pl.Series) -> pl.Series:
     """Over twice as quick as `unique` where few texts differ."""
     return cells[cells.hash().arg_unique()]
+
+
+def each_distinct(cells: pl.Series, parse: Callable[[str], Any], dtype: Any) -> pl.Series:
+    """Parse each distinct text once, since a million jobs share a few."""
+    spellings = cells.drop_nulls().unique()
+    parsed = pl.Series(cells.name, [*map(parse, spellings), None], dtype)
+    places = pl.int_range(len(spellings), eager=True)
+    return parsed[cells.replace_strict(spellings, places, default=len(spellings), return_dtype=pl.Int64)]
 
 
 def converted(cells: pl.Series, conversion: pl.Expr) -> pl.Series:
@@ -97,10 +106,8 @@ def _parse_like_the_first(cells: pl.Series, factor: Callable[[str], float | None
     if factor(f"0{unit}") != factor("0"):
         cell = pl.when(cell.str.ends_with(unit)).then(cell)
     if indent:  # one space is quicker to take off than any number
-        is_padded = cells.head(1000).str.starts_with("  ").any()
-        cell = (
-            cell.str.strip_prefix(" ") if indent == " " and not is_padded else cell.str.strip_chars_start(" ")
-        )
+        is_padded = indent != " " or cells.head(1000).str.starts_with("  ").any()
+        cell = cell.str.strip_chars_start(" ") if is_padded else cell.str.strip_prefix(" ")
     if unit:
         cell = cell.str.strip_suffix(unit)
     values, scale = converted(cells, cell.cast(pl.Float64, strict=False)), factor(f"0{unit}")

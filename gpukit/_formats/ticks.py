@@ -52,24 +52,22 @@ def own_times(log: Log, rows: pl.DataFrame, written: pl.Series, by: pl.Series | 
     return log.keep(rows, pl.col("ts").is_not_null(), reason).drop("written")
 
 
-def day_times(log: Log, rows: pl.DataFrame, series: str) -> pl.Series:
-    """Times for rows that give `seconds` into the day, under a `stamp`. Each step back is a midnight."""
-    local = pl.col("stamp").dt.convert_time_zone(log.zone).dt.replace_time_zone(None)
-    rows = rows.select("line", "stamp", "stamp_line", "seconds", anchor=local.cast(pl.Int64) // 1_000_000)
+def day_times(log: Log, rows: pl.DataFrame, series: str) -> pl.DataFrame:
+    """As `own_times`, for rows that give `seconds` into the day under a `stamp`. A step back is midnight."""
+    rows = log.keep(rows, pl.col("seconds").is_not_null(), "has no valid time of day")
+    anchor = pl.col("stamp").dt.convert_time_zone(log.zone).dt.replace_time_zone(None).dt.epoch("s")
     last_stamp, last_seconds, days_so_far = log.state.get(f"{series} day", (None, 0, 0))
     goes_on, seconds = pl.col("stamp_line").eq_missing(last_stamp), pl.col("seconds")
-    opening = pl.when(goes_on).then(last_seconds).otherwise(pl.col("anchor") % _DAY_S)
-    midnight = seconds < seconds.shift().over("stamp_line").fill_null(opening) - _CLOCK_CHANGE_S
-    rows = rows.with_columns(midnight=midnight.fill_null(False).cast(pl.Int64)).with_columns(
-        days=pl.col("midnight").cum_sum().over("stamp_line") + pl.when(goes_on).then(days_so_far).otherwise(0)
-    )
+    opening = pl.when(goes_on).then(last_seconds).otherwise(anchor % _DAY_S)
+    midnight = seconds < seconds.shift().fill_null(opening) - _CLOCK_CHANGE_S
+    days = column(rows, midnight.fill_null(False).cum_sum().over("stamp_line") + goes_on * days_so_far)
     if len(rows):
-        log.state[f"{series} day"] = rows.select("stamp_line", "seconds", "days").row(-1)
+        log.state[f"{series} day"] = rows.select("stamp_line", "seconds", days).row(-1)
     if rows["stamp"].has_nulls():
         log.warn("some rows have a time of day but no date above them, so no time; --start gives the date")
-    wall = ((pl.col("anchor") // _DAY_S + pl.col("days")) * _DAY_S + seconds) * 1_000_000
-    moments = log.times(column(rows, wall.cast(pl.Datetime("us"))), by=column(rows, pl.lit(series)))
-    return rows["stamp"].zip_with(rows["line"] == rows["stamp_line"], moments).alias("ts")
+    wall = pl.from_epoch((anchor // _DAY_S + days) * _DAY_S + seconds)
+    moments = log.times(column(rows, wall), by=column(rows, pl.lit(series)))
+    return rows.with_columns(ts=rows["stamp"].zip_with(rows["line"] == rows["stamp_line"], moments))
 
 
 def dated_lines(
@@ -154,14 +152,13 @@ def _read_stamps(log: Log, stamps: pl.DataFrame) -> pl.Series:
     places = (~timeless).arg_true()
     dates = log.times(stamps["written"][places], by=pl.repeat("stamps", len(places), eager=True))
     stamps = _carry(log, "date", stamps, places, dates)
-    times, valid = stamps["stamp"], stamps["stamp"].is_not_null()
-    if timeless.any():
-        seconds = seconds_into_day(stamps["written"].set(~timeless, None))
-        valid = seconds.is_not_null().zip_with(timeless, valid)
-        clocks = stamps.with_columns(seconds).filter(timeless)
-        times = times.clone().scatter(timeless.arg_true(), day_times(log, clocks, "stamps"))
-    log.reject_all(stamps.filter(~valid), pl.format("{} is not a valid time", "written"))
-    return times
+    invalid = stamps.filter(~timeless & stamps["stamp"].is_null())
+    log.reject_all(invalid, pl.format("{} is not a valid time", "written"))
+    if not len(clocks := stamps.filter(timeless)):
+        return stamps["stamp"]
+    clocks = day_times(log, clocks.with_columns(seconds_into_day(clocks["written"])), "stamps")
+    times = stamps.select("line").join(clocks, "line", "left", maintain_order="left")["ts"]
+    return times.zip_with(timeless, stamps["stamp"])
 
 
 def _carry(log: Log, key: str, rows: pl.DataFrame, places: pl.Series, times: pl.Series) -> pl.DataFrame:

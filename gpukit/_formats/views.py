@@ -5,15 +5,13 @@ A table between blanks, in Markdown, or with a row for each metric reaches its r
 """
 
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 
 import polars as pl
 
 from gpukit._errors import UnreadableError
-from gpukit._formats.blocks import TEXT, Block
+from gpukit._formats.blocks import TEXT, Block, spooled
 from gpukit._formats.log import Log, Memory
 from gpukit._formats.table import SEPARATORS, cells_of, cut, separator_of
 
@@ -44,20 +42,14 @@ def first_host(log: Log) -> Log | None:
 
 def split_by_host(log: Log) -> Iterator[tuple[str, Log]]:
     """Each prefix with a log of its own lines. Lines with no prefix, such as dates, go to all of them."""
-    with tempfile.TemporaryDirectory(prefix="gpukit-") as spool:
-        files: list[Path] = []
-        labels: set[str] = set()
-        for chunk in log.chunks():
-            lines = _label(chunk)
-            labels.update(lines["label"].drop_nulls().unique())
-            files.append(Path(spool, f"{len(files)}.parquet"))
-            lines.sort("label", "line").write_parquet(files[-1], compression="lz4", row_group_size=10_000)
-        for label in sorted(labels):
+    with spooled(_label(chunk).sort("label", "line") for chunk in log.chunks()) as files:
+        labels = pl.scan_parquet(files, glob=False).select(pl.col("label").drop_nulls().unique().sort())
+        for label in labels.collect()["label"]:
             yield label, _View(log, (_lines_of(pl.scan_parquet(file, glob=False), label) for file in files))
 
 
 def _label(lines: pl.DataFrame) -> pl.DataFrame:
-    label = pl.coalesce(TEXT.str.extract(_PREFIX, 1), TEXT.str.extract(_PREFIX, 2))
+    label = pl.coalesce(TEXT.str.extract_groups(_PREFIX).struct.unnest())
     lines = lines.with_columns(label=pl.when(~label.str.contains(_TOOL_WORD)).then(label))
     bare = pl.when(pl.col("label").is_null()).then("text").otherwise(pl.col("text").str.replace(_PREFIX, ""))
     return lines.with_columns(pl.col("line").cast(pl.Int64), text=bare)

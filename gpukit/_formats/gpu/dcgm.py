@@ -46,7 +46,6 @@ _FIELDS = (
     Field("nvlink_rx_mib_s", _MIB, "1012 NVLRX PROF_NVLINK_RX_BYTES"),
 )
 _NAMED = {name.lower(): field for field in _FIELDS for name in field.names.split()}
-_HELPERS = ("instant_power_w", "mem_free_mib", "mem_reserved_mib", "mem_used_share")
 _BLANK, _BLANK_32_BITS = 2**47, 2147483632
 PER_CARD = ("power_w", "energy_j")
 
@@ -70,18 +69,12 @@ def in_our_units(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         values = column(rows, pl.col(field.column) if field.column in rows else pl.lit(None, pl.Float64))
         # Millijoules and bytes, which are scaled down, really do pass 32 bits.
         blank = (values >= (_BLANK if field.scale < 1 else _BLANK_32_BITS)).fill_null(False)
-        log.tally("readings that DCGM marks as blank, taken as unknown", int(blank.sum()))
+        log.tally("readings that DCGM marks as blank, taken as unknown", blank)
         measures.append((values.set(blank, None) * field.scale).alias(field.column))
     used, share = pl.col("mem_used_mib"), pl.col("mem_used_share")
     parts = used + pl.col("mem_free_mib") + pl.col("mem_reserved_mib").fill_null(0)
-    return (
-        rows.with_columns(measures)
-        .with_columns(
-            pl.coalesce("power_w", "instant_power_w"),
-            pl.coalesce("mem_total_mib", parts, pl.when(share > 0).then((used / share).round())),
-        )
-        .drop(_HELPERS)
-    )
+    total = pl.coalesce("mem_total_mib", parts, pl.when(share > 0).then((used / share).round()))
+    return rows.with_columns(measures).with_columns(total, pl.coalesce("power_w", "instant_power_w"))
 
 
 def xid_events(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -98,17 +91,15 @@ def read(log: Log) -> Iterator[Rows]:
     # A compute instance lies within a GPU instance, which would count it again.
     others = _OTHER_ENTITY + (r"|^GPU-CI " if log.has(r"\bGPU-I\s") else "")
     for lines in dated_lines(log):
-        lines = lines.filter(~TEXT.str.contains(_UNITS))
-        count = int(lines["text"].str.contains(others).sum())
-        log.tally("rows of links, switches, CPUs or compute instances, passed over", count)
-        lines = lines.filter(~TEXT.str.contains(others))
+        is_other = lines["text"].str.contains(others)
+        log.tally("rows of links, switches, CPUs or compute instances, passed over", is_other)
+        lines = lines.remove(is_other | lines["text"].str.contains(_UNITS))
         for header, rows in sections(log, lines, TEXT.str.contains(_HEADER), opening_header(log, _HEADER)):
-            names = [
-                column_of(name) or "" for name in header.lstrip("# ").lower().split() if name != "entity"
-            ]
+            fields = header.lstrip("# ").lower().split()
+            names = [column_of(name) or "" for name in fields if name != "entity"]
             rows = log.keep(rows, TEXT.str.contains(r"(?i)^GPU(?:-C?I)? \d+ "), not_a_row("dcgmi dmon"))
             samples = _samples(cut(log, rows, ["entity", "id", *names]))
-            yield Rows("gpu_samples", samples.drop("xid", "host"))
+            yield Rows("gpu_samples", samples.drop("host"))
             yield Rows("gpu_events", xid_events(log, samples))
 
 
@@ -129,8 +120,7 @@ def _samples(cells: Cells) -> pl.DataFrame:
             "dcgmi names neither the card nor the size of a MIG instance, so each counts as a whole GPU and "
             "its power is left out. dcgm-exporter names both"
         )
-    whole_card = (pl.when(~sliced).then(pl.col(name)).alias(name) for name in (*PER_CARD, "util_pct"))
-    return in_our_units(log, rows).with_columns(whole_card)
+    return in_our_units(log, rows).with_columns(pl.when(~sliced).then(pl.col(*PER_CARD, "util_pct")))
 
 
 FORMAT = Format(

@@ -1,18 +1,18 @@
 """dcgm-exporter's metrics: scrapes of /metrics, and the answers to Prometheus queries."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 from msgspec import Struct
 
 from gpukit._errors import UnreadableError
 from gpukit._formats import NO_HOST, TEXT, Format, Log, Rows, before, column, not_a_row
+from gpukit._formats.blocks import spooled
 from gpukit._formats.gpu.dcgm import PER_CARD, column_of, in_our_units, xid_events
 from gpukit._formats.json_stream import is_json, objects
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers.records import card_share
 from gpukit._formats.ticks import dated_lines, numbered_ticks, tick_times, whole_ticks
 
@@ -23,36 +23,22 @@ _SAMPLE = (
 _LABEL = re.compile(r'(\w+) ?= ?"((?:[^"\\]|\\.)*)"')
 _COMPLAINT = re.compile(rb'"(?:error":|warnings": ?\[)\s*"((?:[^"\\]|\\.){1,300})')
 BATCH_POINTS = 500_000
-_POINTS = pl.Schema(
-    {"line": pl.Int64, "labels": pl.Int64, "field": pl.String, "epoch": pl.Float64, "value": pl.String}
-)
+_POINTS = pl.Schema({"line": pl.Int64, "epoch": pl.Float64, "value": pl.String})
 _EXPORTER = "dcgm-exporter"
-
-
-class Labels(NamedTuple):
-    """What a series' labels say of its device and its workload."""
-
-    host: str | None
-    gpu: str | None
-    gpu_uuid: str | None
-    instance: str | None
-    gpu_model: str | None
-    gpu_share: float | None
-    job_id: str | None
-    pod_uid: str | None
-
-
-_LABELS = pl.Schema({name: pl.Float64 if name == "gpu_share" else pl.String for name in Labels._fields})
+# What a series' labels say of its device and its workload.
+_TEXT_LABELS = ("host", "gpu", "gpu_uuid", "instance", "gpu_model", "job_id", "pod_uid")
+_LABELS = pl.Schema(dict.fromkeys(_TEXT_LABELS, str) | {"gpu_share": float})
 _CARD = ("host", "gpu", "gpu_uuid")
+_DEVICE = pl.concat_str("gpu", "instance", separator="/", ignore_nulls=True)
 
 
-def _labels_of(log: Log, written: Mapping[str, object]) -> Labels:
+def _labels_of(log: Log, written: Mapping[str, object]) -> dict[str, Any]:
     labels = {name.lower(): str(value).strip() for name, value in written.items() if value not in (None, "")}
 
     def first(*names: str) -> str | None:
         return next((labels[name] for name in names if name in labels), None)
 
-    uuid, model = first("uuid"), first("modelname")
+    uuid = first("uuid")
     # Prometheus may have put the exporter's own pod in `pod`, and moved the workload's.
     pod = first("exported_pod", "pod_name", "pod")
     namespace = first("exported_namespace", "pod_namespace", "namespace")
@@ -69,21 +55,20 @@ def _labels_of(log: Log, written: Mapping[str, object]) -> Labels:
     if not host and uuid and log.state.setdefault("cards", {}).setdefault(gpu, uuid) != uuid:
         log.warn("several machines call themselves localhost, so only UUIDs tell their GPUs apart")
         gpu = uuid
-    profile = first("gpu_i_profile")
-    return Labels(
-        host=host,
-        gpu=gpu,
-        gpu_uuid=uuid,
-        instance=first("gpu_i_id"),
-        gpu_model=model,
-        gpu_share=card_share(profile) if profile else None,
-        job_id=first("hpc_job") or pod,
-        pod_uid=first("pod_uid", "exported_pod_uid") if pod else None,
-    )
+    return {
+        "host": host,
+        "gpu": gpu,
+        "gpu_uuid": uuid,
+        "instance": first("gpu_i_id"),
+        "gpu_model": first("modelname"),
+        "gpu_share": card_share(profile) if (profile := first("gpu_i_profile")) else None,
+        "job_id": first("hpc_job") or pod,
+        "pod_uid": first("pod_uid", "exported_pod_uid") if pod else None,
+    }
 
 
 def _rows_of(log: Log, points: pl.DataFrame) -> Iterator[Rows]:
-    """`points` has `line`, `ts`, the `Labels`, `field`, `value`, and the `moment` of sampling."""
+    """`points` has `line`, `ts`, the `_LABELS`, `field`, `value`, and the `moment` of sampling."""
     if points.is_empty():
         return
     device = ("moment", *_CARD, "instance")
@@ -96,29 +81,21 @@ def _rows_of(log: Log, points: pl.DataFrame) -> Iterator[Rows]:
         pl.col(list(fields)).max(),
     )
     samples = _with_slices(in_our_units(log, samples.sort("moment", "line")))
-    yield Rows("gpu_samples", samples.drop("moment", "instance", "xid"))
+    yield Rows("gpu_samples", samples)
     yield Rows("gpu_events", xid_events(log, samples))
     labelled = points.drop_nulls("job_id").group_by(*device, "job_id")
     jobs = labelled.agg(pl.col("line", "ts").min(), pl.col("pod_uid").max()).sort("moment", "line")
-    yield Rows("gpu_processes", jobs.with_columns(_device_name()).drop("moment", "instance"))
-
-
-def _device_name() -> pl.Expr:
-    return pl.concat_str("gpu", "instance", separator="/", ignore_nulls=True)
+    yield Rows("gpu_processes", jobs.with_columns(_DEVICE))
 
 
 def _with_slices(samples: pl.DataFrame) -> pl.DataFrame:
     """Under MIG, GPU_UTIL is 0 or absent, and every instance repeats the whole card's power."""
-    if samples["instance"].null_count() == len(samples):
+    if not samples["instance"].count():
         return samples
-    once = [
-        pl.when((pl.col(name).is_not_null().cum_sum() == 1).over("moment", *_CARD)).then(name).alias(name)
-        for name in PER_CARD
-    ]
-    whole = [
-        pl.when(pl.col("instance").is_null()).then(name).alias(name) for name in ("util_pct", "mem_io_pct")
-    ]
-    return samples.with_columns(_device_name(), *once, *whole)
+    of_card = pl.col(PER_CARD)
+    once = pl.when((of_card.is_not_null().cum_sum() == 1).over("moment", *_CARD)).then(of_card)
+    whole = pl.when(pl.col("instance").is_null()).then(pl.col("util_pct", "mem_io_pct"))
+    return samples.with_columns(_DEVICE, once, whole)
 
 
 def read_scrapes(log: Log) -> Iterator[Rows]:
@@ -131,33 +108,27 @@ def _points(log: Log, lines: pl.DataFrame) -> pl.DataFrame:
     lines = lines.with_columns(TEXT.str.extract_groups(_SAMPLE).struct.unnest())
     whole = pl.col("name").is_not_null() & ~pl.col("labels").fill_null("").str.contains(r"(?i)dcgm_\w+\{")
     lines = log.keep(lines, whole, not_a_row("dcgm-exporter"))
-    fields = {name: column_of(name) for name in lines["name"].unique()}
-    lines = lines.with_columns(
-        field=pl.col("name").replace_strict(fields, default=None, return_dtype=pl.String)
-    )
-    lines = lines.drop_nulls("field").with_columns(pl.col("labels").fill_null(""))
+    fields = each_distinct(lines["name"], column_of, pl.String)
+    lines = lines.with_columns(pl.col("labels").fill_null(""), field=fields).drop_nulls("field")
     spellings = lines["labels"].unique(maintain_order=True)
     labels = [_labels_of(log, dict(_LABEL.findall(text))) for text in spellings]
-    known = pl.DataFrame(labels, _LABELS, orient="row").with_columns(spellings)
-    lines = lines.join(known, on="labels", maintain_order="left")
+    lines = lines.join(pl.DataFrame(labels, _LABELS).with_columns(spellings), "labels", maintain_order="left")
     lines = log.keep(lines, pl.col("gpu").is_not_null(), "has no gpu or UUID label")
     return lines.with_columns(log.numbers(lines["value"]))
 
 
 def _with_moments(log: Log, points: pl.DataFrame) -> pl.DataFrame:
     """A scrape ends where a device's metric comes again, unless at once and for another workload."""
-    series = column(
-        points, pl.concat_str("name", "host", "gpu", "instance", separator=" ", ignore_nulls=True)
-    )
-    shared = series.eq_missing(before(log, "series", series)) & points["labels"].ne_missing(
-        before(log, "labels", points["labels"])
+    name = pl.concat_str("name", "host", "gpu", "instance", separator=" ", ignore_nulls=True)
+    series, labels = column(points, name), points["labels"]
+    shared = series.eq_missing(before(log, "series", series)) & labels.ne_missing(
+        before(log, "labels", labels)
     )
     points = numbered_ticks(log, points, series.set(shared, None))
     own = log.times(points["epoch"].cast(pl.Float64, strict=False))
-    points = points.with_columns(ts=own.fill_null(tick_times(log, points, points["opens"])))
-    return points.select(
-        "line", "ts", "tick", "field", "value", *_LABELS, moment=pl.coalesce(own.cast(pl.Int64), "tick")
-    )
+    times = own.fill_null(tick_times(log, points, points["opens"]))
+    moments = pl.coalesce(own.cast(pl.Int64), "tick")
+    return points.select("line", "tick", "field", "value", *_LABELS, ts=times, moment=moments)
 
 
 def detect_prometheus(log: Log) -> bool:
@@ -167,14 +138,8 @@ def detect_prometheus(log: Log) -> bool:
 
 def read_prometheus(log: Log) -> Iterator[Rows]:
     """A device's metrics lie far apart in the file, so points wait on disk until all have been seen."""
-    known: dict[Labels, int] = {}
-    with tempfile.TemporaryDirectory(prefix="gpukit-") as folder:
-        files: list[Path] = []
-        for batch in _batches(log, known):
-            files.append(Path(folder, f"{len(files)}.parquet"))
-            batch.sort("labels", maintain_order=True).write_parquet(
-                files[-1], compression="lz4", row_group_size=20_000
-            )
+    known: list[dict[str, Any]] = []
+    with spooled(_batches(log, known)) as files:
         for complaint in _complaints(log):
             if not files:
                 raise UnreadableError(f"Prometheus answered: {complaint}. Correct or narrow the query")
@@ -184,9 +149,14 @@ def read_prometheus(log: Log) -> Iterator[Rows]:
                 "it holds none of the DCGM metrics that gpukit reads. Query the raw series, as in "
                 '{__name__=~"DCGM_FI_.+"}. Where a function dropped the name, give it with --fields'
             )
-        for cards in _by_card(pl.scan_parquet(files, glob=False), list(known)):
-            cards = cards.with_columns(log.numbers(cards["value"]), ts=log.times(cards["epoch"]))
-            yield from _rows_of(log, cards.with_columns(moment="ts"))
+        series = pl.DataFrame(known, {"line": pl.Int64, "field": pl.String, "count": pl.Int64, **_LABELS})
+        cards = series.group_by("host", "gpu", maintain_order=True).agg("line", pl.sum("count"))
+        for _, batch in cards.group_by(pl.col("count").cum_sum() // BATCH_POINTS, maintain_order=True):
+            wanted = pl.col("line").is_in(batch["line"].explode().implode())
+            points = pl.scan_parquet(files, glob=False).filter(wanted).collect()
+            points = points.join(series, "line", maintain_order="left")
+            points = points.with_columns(log.numbers(points["value"]), ts=log.times(points["epoch"]))
+            yield from _rows_of(log, points.with_columns(moment="ts"))
 
 
 def _complaints(log: Log) -> list[str]:
@@ -201,38 +171,26 @@ class _Series(Struct):
     value: tuple[float, str | float] | None = None
 
 
-def _batches(log: Log, known: dict[Labels, int]) -> Iterator[pl.DataFrame]:
-    """Frames of `_POINTS`. `known` numbers the labels."""
+def _batches(log: Log, known: list[dict[str, Any]]) -> Iterator[pl.DataFrame]:
+    """Frames of `_POINTS`. `known` gathers the facts of each series, whose number is its `line`."""
     columns: dict[str, list[Any]] = {name: [] for name in _POINTS}
     for number, series in objects(log, "data.result.item", _Series):
         labels, pairs = _labels_of(log, series.metric), [series.value] if series.value else series.values
-        if not (
-            field := column_of(str(series.metric.get("__name__") or (log.options.field_names or [""])[0]))
-        ):
+        name = series.metric.get("__name__") or (log.options.field_names or [""])[0]
+        if not (field := column_of(str(name))):
             log.note("only the metrics that have a column in gpu_samples were read")
-        elif labels.gpu is None or pairs is None:
-            log.reject(
-                number,
-                f"series {number} has no gpu or UUID label, or no values; query it without aggregating",
-            )
+        elif labels["gpu"] is None or pairs is None:
+            advice = "query it without aggregating"
+            log.reject(number, f"series {number} has no gpu or UUID label, or no values; {advice}")
         elif pairs:
-            facts = ([fact] * len(pairs) for fact in (number, known.setdefault(labels, len(known)), field))
-            for cells, more in zip(columns.values(), (*facts, *zip(*pairs, strict=True)), strict=True):
-                cells += more
+            known.append(labels | {"line": number, "field": field, "count": len(pairs)})
+            columns["line"] += [number] * len(pairs)
+            columns["epoch"] += [epoch for epoch, _ in pairs]
+            columns["value"] += [value for _, value in pairs]
         if len(columns["line"]) >= BATCH_POINTS:
             yield pl.DataFrame(columns, _POINTS, strict=False)
             columns = {name: [] for name in _POINTS}
     yield from filter(len, [pl.DataFrame(columns, _POINTS, strict=False)])
-
-
-def _by_card(points: pl.LazyFrame, known: list[Labels]) -> Iterator[pl.DataFrame]:
-    """The points with their labels, in batches of whole cards."""
-    labels = pl.DataFrame(known, _LABELS, orient="row").with_columns(labels=pl.int_range(pl.len()))
-    counted = labels.join(points.group_by("labels").len().collect(), on="labels", maintain_order="left")
-    cards = counted.group_by("host", "gpu", maintain_order=True).agg("labels", pl.sum("len"))
-    for _, batch in cards.group_by(pl.col("len").cum_sum() // BATCH_POINTS, maintain_order=True):
-        wanted = pl.col("labels").is_in([key for keys in batch["labels"] for key in keys])
-        yield points.filter(wanted).collect().join(labels, on="labels", maintain_order="left")
 
 
 SCRAPES = Format(

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
-from difflib import get_close_matches
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from itertools import islice, takewhile
 from statistics import mode
@@ -15,16 +14,7 @@ from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
 from gpukit._formats.blocks import TEXT, Block
 from gpukit._formats.clock import DATE_START, EPOCH, UTC_TIME
-from gpukit._formats.gpu.headings import (
-    COLUMNS,
-    MEASURES,
-    OF_GPU,
-    OF_HOST,
-    check,
-    has_measure,
-    match,
-    meaning_of,
-)
+from gpukit._formats.gpu.headings import COLUMNS, MEASURES, are_of_gpus, check, has_measure, match, meaning_of
 from gpukit._formats.gpu.samples import to_samples
 from gpukit._formats.numbers import distinct
 from gpukit._formats.table import Cells, cells_of, cut, separator_of, simplify, split, uses_decimal_comma
@@ -48,8 +38,6 @@ _SMI_MEASURE = re.compile(
 )
 _WORDS = r"^[^\[]*[A-Za-z]{4}|:|^ *[A-Za-z][^/]"  # in place of a reading: a header, an error or a date
 _BARE_ROW = re.compile(r"\d{4}/\d\d/\d\d [\d:.]+ ?,|(?:[^|]*, )?[\d.]+ (?:%|MiB|W)(?:,|$)")
-# In a table of jobs or of a queue, utilization is a summary or the share that is allocated.
-_OF_JOBS = re.compile(r"(?i)submit|duration|(start|end)_?time|pending|queued|running")
 _MAY_BE_HEADER = (
     r"util|mem|vram|po?we?r|temp|gpu|gfx|card|cuda|clock|energy|activ|occup|_mib|smact|gract|[率存功温]"
     r"|^\W*time\W.*[:/] ?\d"
@@ -189,7 +177,7 @@ def _assume_fields(log: Log, rows: list[str]) -> list[str]:
 def headings_in(log: Log) -> list[str]:
     """Those of a GPU log, for detection. Empty for any other file."""
     if log.is_parquet:
-        return next(parquet_batches(log), pl.DataFrame()).columns[1:]
+        return next((cells.names for cells in parquet_batches(log)), [])
     return log.options.field_names or _header_of(log)[1]
 
 
@@ -204,29 +192,14 @@ def _detect_smi(log: Log) -> bool:
     return 3 * sum(is_bare) >= len(written) > 0 and not has_header and not log.options.map
 
 
-def _detect_table(log: Log) -> bool:
-    """Temperature, power and memory are a GPU's only where the header speaks of one."""
-    if any(get_close_matches(ours, MEASURES, 1, 0.8) for ours in log.options.map or {}):
-        return True  # a faulty map is reported by `read`
-    headings = headings_in(log)
-    measures = {headings[at]: m for at, m in match(log, headings).items() if m.column in (*MEASURES, "")}
-    if any(meaning.rank < 0 for meaning in measures.values()):
-        return True
-    header = " ".join([*headings, log.name if any(not m.column for m in measures.values()) else ""])
-    is_gpus = OF_GPU.search(header) or ("util" in " ".join(measures).lower() and not OF_HOST.search(header))
-    return bool(measures and is_gpus and not _OF_JOBS.search(header))
-
-
 def _read_table(log: Log) -> Iterator[Rows]:
     return with_scale_checked(log, _read_parquet(log) if log.is_parquet else read(log))
 
 
 def _read_parquet(log: Log) -> Iterator[Rows]:
-    for batch in parquet_batches(log):
-        check(log, headings := batch.columns[1:])
-        batch = batch.cast({"line": pl.Int64})
-        batch.columns = ["line", *map(str, range(len(headings)))]
-        yield Rows("gpu_samples", to_samples(Cells(log, under_last_stamp(log, batch), headings)))
+    for cells in parquet_batches(log):
+        check(log, cells.names)
+        yield Rows("gpu_samples", to_samples(replace(cells, rows=under_last_stamp(log, cells.rows))))
 
 
 def read(log: Log, own: Mapping[str, str] = {}) -> Iterator[Rows]:
@@ -271,15 +244,14 @@ def _read_mixed(log: Log, layout: _Layout, lines: pl.DataFrame, own: Mapping[str
     lines = dated(log, lines, is_row=is_cut | has_cells, parts=True)
     lines, headers = _with_headers(log, layout, lines)
     is_title = (pl.col("header_line") == 0) & (pl.col("header_line").max() > 0) & ~has_cells
-    lines = lines.with_columns(passed_over=(is_title | TEXT.str.contains(_DECORATION)) & ~IS_DRIVER_ERROR)
+    lines = lines.with_columns(passed_over=is_title | TEXT.str.contains(_DECORATION))
     for part in lines.partition_by("part", maintain_order=True):
         layout.fields = headers[part["header"][0]]
         below = part.filter(pl.col("line") != pl.col("header_line"))
         errors, rows = below.filter(IS_DRIVER_ERROR), below.filter(~IS_DRIVER_ERROR)
         log.reject_all(errors, pl.format("nvidia-smi reported an error instead of a sample: {}", TEXT))
-        if rows["passed_over"].any():
-            log.note("titles, rules, comments and plain tables between the samples were passed over")
-        rows = rows.filter(~pl.col("passed_over")).drop("passed_over", "header", "part")
+        note = "titles, rules, comments and plain tables between the samples were passed over"
+        rows = log.pass_over(rows, pl.col("passed_over"), note).drop("passed_over", "header", "part")
         earlier = pl.lit(log.state.get("last_us"), pl.Int64).cast(UTC_TIME)
         samples = _samples(cut(log, _padded(rows, layout), layout.fields, layout.separator), own)
         if len(errors):
@@ -313,9 +285,8 @@ def _padded(rows: pl.DataFrame, layout: _Layout) -> pl.DataFrame:
         return rows
     lacking = len(layout.fields) - 1 - TEXT.str.count_matches(layout.separator, literal=True)
     is_short = (lacking == len(leading)) & ~TEXT.str.contains(_STARTS_AS_A_TIME)
-    return rows.with_columns(
-        text=pl.when(is_short).then(layout.separator * len(leading) + TEXT).otherwise(TEXT)
-    )
+    padding = layout.separator * len(leading)
+    return rows.with_columns(text=pl.when(is_short).then(padding + TEXT).otherwise(TEXT))
 
 
 def _samples(cells: Cells, own: Mapping[str, str]) -> pl.DataFrame:
@@ -359,7 +330,7 @@ TABLE = Format(
     "Tables",
     "GPU samples, also from Grafana and Weights & Biases",
     "gpukit ingest gpu.csv --format gpu-table --map ts=TIME --map gpu=DEVICE --map util_pct=LOAD",
-    _detect_table,
+    lambda log: are_of_gpus(log, headings_in(log)),
     _read_table,
     precedence=-24,
 )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -90,6 +91,8 @@ OF_GPU = re.compile(
     r"(?i)gpu|npu|vram|nvidia|cuda|dcgm|显|utilization\.|(?:memory|power|temperature|clocks)\."
 )
 OF_HOST = re.compile(r"(?i)cpu|(?<![a-z])ram|swap|disk|await|%util|iface|rss")
+# In a table of jobs or of a queue, utilization is a summary or the share that is allocated.
+_OF_JOBS = re.compile(r"(?i)submit|duration|(start|end)_?time|pending|queued|running")
 _OWN_FIELD = re.compile(
     r"(?i)[a-z]\w*\.[a-z_]|(?:pstate|serial|\w+_(?:version|mode)|count)?$|.*__M(?:IN|AX)$"
 )
@@ -172,10 +175,9 @@ def match(log: Log, headings: Sequence[str], own: Mapping[str, str] = {}) -> Sou
             scale = units.of_column(ours).get(units.split_heading(headings[at])[1])
             known = sources.get(at, Meaning("?"))
             # In a wide table, one device's column stands for the same column of them all.
-            alike = {
-                i: m for i, m in sources.items() if m.device and known.device and m.column == known.column
-            }
-            sources |= {i: Meaning(ours, -2, scale, m.device) for i, m in (alike or {at: known}).items()}
+            alike = {i: m.device for i, m in sources.items() if m.device and m.column == known.column}
+            devices = alike if known.device else {at: None}
+            sources |= {i: Meaning(ours, -2, scale, device) for i, device in devices.items()}
 
     def preference(at: int) -> tuple[int, bool, int, int]:
         return min(sources[at].rank, 0), not OF_GPU.search(headings[at]), sources[at].rank, len(headings[at])
@@ -204,6 +206,18 @@ def check(log: Log, headings: Sequence[str]) -> None:
         )
 
 
+def are_of_gpus(log: Log, headings: Sequence[str]) -> bool:
+    """Temperature, power and memory are a GPU's only where the header speaks of one."""
+    if any(get_close_matches(ours, MEASURES, 1, 0.8) for ours in log.options.map or {}):
+        return True  # a faulty map is reported by `check`
+    measures = {headings[at]: m for at, m in match(log, headings).items() if m.column in (*MEASURES, "")}
+    if any(meaning.rank < 0 for meaning in measures.values()):
+        return True
+    header = " ".join([*headings, log.name if any(not m.column for m in measures.values()) else ""])
+    is_gpus = OF_GPU.search(header) or ("util" in " ".join(measures).lower() and not OF_HOST.search(header))
+    return bool(measures and is_gpus and not _OF_JOBS.search(header))
+
+
 def has_measure(sources: Sources) -> bool:
     return any(meaning.column not in LABELS for meaning in sources.values())
 
@@ -215,9 +229,7 @@ def choose(cells: Cells, own: Mapping[str, str]) -> Sources:
         values, heading = cells.rows[str(at)], cells.names[at]
         if not meaning.column:
             sources[at] = meaning._replace(column=_measure_of_panel(cells.log, values, heading))
-        elif (
-            meaning.column == "gpu" and meaning.rank >= 0 and heading.lower() in ("id", "index", "idx", "no")
-        ):
+        elif meaning.column == "gpu" and meaning.rank >= 0 and re.fullmatch("(?i)id|index|idx|no", heading):
             numbers_rows = len(values) > MOST_GPUS and values.head(100).is_unique().all()
             if cells.log.state.setdefault("numbers rows", numbers_rows):
                 del sources[at]
@@ -227,11 +239,9 @@ def choose(cells: Cells, own: Mapping[str, str]) -> Sources:
 
 def _best(sources: Sources) -> Sources:
     """One source for each column of each device, with its stand-ins."""
-    is_wide, first = any(meaning.device for meaning in sources.values()), {}
-    for at, meaning in reversed(sources.items()):
-        first[meaning.column, meaning.device] = at
-    columns = {column for column, _ in first}
-    helps = "mem_used_mib" in columns or "mem_total_mib" in columns
+    first = {(meaning.column, meaning.device): at for at, meaning in reversed(sources.items())}
+    is_wide = any(device for _, device in first)
+    helps = any(column in ("mem_used_mib", "mem_total_mib") for column, _ in first)
     return {
         at: m
         for at, m in sources.items()

@@ -1,7 +1,8 @@
 """nvidia-smi's plain table, `-q`, `dmon`, `pmon` and `--query-compute-apps`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -65,77 +66,64 @@ _APP_HEADER = r'(?im)(?:^|[,;|\t])[ "]*pid[ "]*(?:[,;|\t]|$)'
 _APP_NAMES = ("processname", "name")
 _APP_SIZES = ("usedgpumemory", "usedmemory")
 _APP_DEVICES = ("gpuuuid", "gpubusid")
+_Parser = Callable[[Log, pl.DataFrame], Iterator[Rows]]
 
 
-def _lines(log: Log, *, aligned: bool = True) -> Iterator[tuple[pl.DataFrame, Rows]]:
-    """Blocks of dated lines, with the driver's errors taken out as events."""
+def _read(rows_in: _Parser, log: Log, *, aligned: bool = True) -> Iterator[Rows]:
+    """The rows in each block of dated lines, with the driver's errors taken out as events."""
     for lines in dated_lines(log, aligned=aligned, stamped=aligned):
-        errors = lines.filter(IS_DRIVER_ERROR)
-        log.tally("driver errors, kept in gpu_events", len(errors))
-        yield lines.filter(~IS_DRIVER_ERROR), driver_events(errors)
+        log.tally("driver errors, kept in gpu_events", len(errors := lines.filter(IS_DRIVER_ERROR)))
+        yield driver_events(errors)
+        yield from rows_in(log, lines.remove(IS_DRIVER_ERROR))
 
 
-def read_table(log: Log) -> Iterator[Rows]:
-    for lines, events in _lines(log):
-        yield events
-        lines = in_boxes(log, lines)
-        cards = named_samples(log, device_lines(log, lines, _FIRST, _SECOND))
-        yield Rows("gpu_samples", cards)
-        faulty = cards.filter(TEXT.str.contains("ERR!", literal=True))
-        yield Rows("gpu_events", faulty.with_columns(kind=pl.lit("error"), detail=TEXT))
-        processes = matches(lines, _PROCESS)
-        sizes = log.numbers(processes["mem_used_mib"])
-        yield Rows("gpu_processes", processes.with_columns(sizes, ts="stamp"))
+def _boxes(log: Log, lines: pl.DataFrame) -> Iterator[Rows]:
+    lines = in_boxes(log, lines)
+    cards = named_samples(log, device_lines(log, lines, _FIRST, _SECOND))
+    yield Rows("gpu_samples", cards)
+    faulty = cards.filter(TEXT.str.contains("ERR!", literal=True))
+    yield Rows("gpu_events", faulty.with_columns(kind=pl.lit("error"), detail=TEXT))
+    processes = matches(lines, _PROCESS)
+    yield Rows("gpu_processes", processes.with_columns(log.numbers(processes["mem_used_mib"]), ts="stamp"))
 
 
-def _monitor_tables(log: Log, lines: pl.DataFrame, tool: str) -> Iterator[Cells]:
+def _monitor(log: Log, lines: pl.DataFrame) -> Iterator[Rows]:
     """dmon and pmon print two header lines, which recur."""
     if log.has(r"#.*gpu ?[,;]"):  # from --format csv, or a spreadsheet
         lines = lines.with_columns(TEXT.str.replace_all(r"[ ,;]+", " ").str.strip_chars())
     lines = lines.filter(~TEXT.str.contains(_MONITOR_UNITS))
     opening = opening_header(log, _MONITOR_HEADER)
     for header, rows in sections(log, lines, TEXT.str.contains(_MONITOR_HEADER), opening):
-        rows = log.keep(rows, TEXT.str.contains(r"^\d[\d:]* "), not_a_row(tool))
+        rows = log.keep(rows, TEXT.str.contains(r"^\d[\d:]* "), not_a_row("nvidia-smi dmon or pmon"))
         cells = cut(log, rows, header.lower().lstrip("# ").split(), free_text=["command"])
         rows = cells.rows.with_columns(gpu=cells.text("gpu").fill_null("0"))
         if "date" in cells.names:  # -o DT
             rows = own_times(log, rows, cells.text("date") + " " + cells.text("time"))
         elif "time" in cells.names:  # -o T
-            rows = rows.with_columns(seconds_into_day(cells.text("time")))
-            rows = log.keep(rows, pl.col("seconds").is_not_null(), "has no valid time of day")
-            rows = rows.with_columns(day_times(log, rows, "gpu"))
-        yield replace(cells, rows=rows)
+            rows = day_times(log, rows.with_columns(seconds_into_day(cells.text("time"))), "gpu")
+        yield (_processes if "pid" in cells.names else _devices)(replace(cells, rows=rows))
 
 
-def read_dmon(log: Log) -> Iterator[Rows]:
-    for lines, events in _lines(log):
-        yield events
-        for cells in _monitor_tables(log, lines, "nvidia-smi dmon"):
-            measures = {
-                ours: cells.number(*names) for ours, names in _DMON_MEASURES.items() if cells.first_of(*names)
-            }
-            if "pviol" in cells.names and "tviol" in cells.names:
-                capped, hot = ((cells.number(name) > 0).cast(pl.Int64) for name in ("pviol", "tviol"))
-                measures["throttle_reasons"] = capped * _POWER_CAP_BIT + hot * _THERMAL_BIT
-            times = sample_times(log, cells.rows, cells.rows["gpu"])
-            yield Rows("gpu_samples", cells.rows.select("line", "gpu", times, **measures))
+def _devices(cells: Cells) -> Rows:
+    measures = {
+        ours: cells.number(*names) for ours, names in _DMON_MEASURES.items() if cells.first_of(*names)
+    }
+    if "pviol" in cells.names and "tviol" in cells.names:
+        capped, hot = ((cells.number(name) > 0).cast(pl.Int64) for name in ("pviol", "tviol"))
+        measures["throttle_reasons"] = capped * _POWER_CAP_BIT + hot * _THERMAL_BIT
+    times = sample_times(cells.log, cells.rows, cells.rows["gpu"])
+    return Rows("gpu_samples", cells.rows.select("line", "gpu", times, **measures))
 
 
-def read_pmon(log: Log) -> Iterator[Rows]:
-    for lines, events in _lines(log):
-        yield events
-        for cells in _monitor_tables(log, lines, "nvidia-smi pmon"):
-            rows = cells.rows.select(
-                "line",
-                "gpu",
-                sample_times(log, cells.rows, cells.rows["gpu"] + " " + cells.text("pid")),
-                pid=cells.number("pid"),
-                command=cells.text("command").replace("-", None),
-                sm_pct=cells.number("sm"),
-                mem_used_mib=cells.number("fb"),
-            )
-            # A row of dashes says that the GPU has no process.
-            yield Rows("gpu_processes", rows.drop_nulls("pid"))
+def _processes(cells: Cells) -> Rows:
+    rows = cells.rows.with_columns(
+        sample_times(cells.log, cells.rows, cells.rows["gpu"] + " " + cells.text("pid")),
+        pid=cells.number("pid"),
+        command=cells.text("command").replace("-", None),
+        sm_pct=cells.number("sm"),
+        mem_used_mib=cells.number("fb"),
+    )
+    return Rows("gpu_processes", rows.drop_nulls("pid"))  # a row of dashes says that the GPU has no process
 
 
 def detect_apps(log: Log) -> bool:
@@ -144,33 +132,31 @@ def detect_apps(log: Log) -> bool:
     return "pid" in names and not names.isdisjoint(("processname", "gpuname", *_APP_SIZES, *_APP_DEVICES))
 
 
-def read_apps(log: Log) -> Iterator[Rows]:
+def _apps(log: Log, lines: pl.DataFrame) -> Iterator[Rows]:
     opening = opening_header(log, _APP_HEADER, separator_of(log.head_text))
-    for lines, events in _lines(log, aligned=False):
-        yield events
-        lines = lines.filter(~TEXT.str.starts_with("No running processes"))
-        for header, below in sections(log, lines, TEXT.str.contains(_APP_HEADER), opening):
-            separator = separator_of(header)
-            names = list(map(simplify, log.options.field_names or cells_of(header, separator)))
-            log.decimal_comma = table.uses_decimal_comma(log, separator)
-            # nvidia-smi quotes nothing, and a program's path may hold a comma.
-            cells = cut(log, below, names, separator, free_text=_APP_NAMES)
-            rows = cells.rows.with_columns(
-                pid=cells.number("pid").cast(pl.Int64, strict=False),
-                gpu=cells.text(*_APP_DEVICES),
-                gpu_uuid=cells.text("gpuuuid"),
-                command=cells.text(*_APP_NAMES),
-                mem_used_mib=cells.number(*_APP_SIZES),
-            )
-            if "timestamp" in cells.names:
-                rows = own_times(log, rows, cells.text("timestamp"))
-            # Two joined rows look like one with a long path, which holds a size, a UUID or a pid.
-            path = pl.col("command").fill_null("")
-            joined = path.str.contains(r"[,;|\t]") & path.str.contains(r"MiB|GPU-|, \d+,")
-            rows = log.keep(rows, pl.col("pid").is_not_null() & ~joined, not_a_row("nvidia-smi"))
-            times = sample_times(log, rows, rows["gpu"].fill_null("") + " " + rows["pid"].cast(pl.String))
-            labels = (text_or_null(pl.col(name)).alias(name) for name in ("gpu", "gpu_uuid", "command"))
-            yield Rows("gpu_processes", rows.select("line", times, "pid", "mem_used_mib", *labels))
+    lines = lines.filter(~TEXT.str.starts_with("No running processes"))
+    for header, below in sections(log, lines, TEXT.str.contains(_APP_HEADER), opening):
+        separator = separator_of(header)
+        names = list(map(simplify, log.options.field_names or cells_of(header, separator)))
+        log.decimal_comma = table.uses_decimal_comma(log, separator)
+        # nvidia-smi quotes nothing, and a program's path may hold a comma.
+        cells = cut(log, below, names, separator, free_text=_APP_NAMES)
+        rows = cells.rows.with_columns(
+            pid=cells.number("pid").cast(pl.Int64, strict=False),
+            gpu=cells.text(*_APP_DEVICES),
+            gpu_uuid=cells.text("gpuuuid"),
+            command=cells.text(*_APP_NAMES),
+            mem_used_mib=cells.number(*_APP_SIZES),
+        )
+        if "timestamp" in cells.names:
+            rows = own_times(log, rows, cells.text("timestamp"))
+        # Two joined rows look like one with a long path, which holds a size, a UUID or a pid.
+        path = pl.col("command").fill_null("")
+        joined = path.str.contains(r"[,;|\t]") & path.str.contains(r"MiB|GPU-|, \d+,")
+        rows = log.keep(rows, pl.col("pid").is_not_null() & ~joined, not_a_row("nvidia-smi"))
+        times = sample_times(log, rows, rows["gpu"].fill_null("") + " " + rows["pid"].cast(pl.String))
+        labels = text_or_null(pl.col("gpu", "gpu_uuid", "command"))
+        yield Rows("gpu_processes", rows.with_columns(times, labels))
 
 
 TABLE = Format(
@@ -179,7 +165,7 @@ TABLE = Format(
     "The plain nvidia-smi table",
     "nvidia-smi -l 60 >> $(hostname -s).log",
     lambda log: log.has(r"\|\s*Fan\s+Temp\s+Perf\s"),
-    read_table,
+    partial(_read, _boxes),
     precedence=10,  # job scripts often print one table above the log that matters
     resumable=True,
 )
@@ -198,7 +184,7 @@ DMON = Format(
     "Devices from nvidia-smi dmon",
     "nvidia-smi dmon -s pucvmt -o DT -d 60 >> $(hostname -s).dmon",
     lambda log: log.has(rf"{_MONITOR_START}(pwr|sm|mclk|pviol|fb|sbecc|rxpci|gract|smutil)\b"),
-    read_dmon,
+    partial(_read, _monitor),
     precedence=30,
     resumable=True,
 )
@@ -208,7 +194,7 @@ PMON = Format(
     "Processes from nvidia-smi pmon",
     "nvidia-smi pmon -s um -o DT -d 10 >> $(hostname -s).pmon",
     lambda log: log.has(rf"{_MONITOR_START}pid\b"),
-    read_pmon,
+    partial(_read, _monitor),
     precedence=30,
     resumable=True,
 )
@@ -219,7 +205,7 @@ APPS = Format(
     "nvidia-smi --query-compute-apps=timestamp,gpu_uuid,pid,process_name,used_gpu_memory --format=csv -l 60 "
     ">> $(hostname -s).apps.csv",
     detect_apps,
-    read_apps,
+    partial(_read, _apps, aligned=False),
     precedence=30,
     resumable=True,
 )

@@ -1,19 +1,19 @@
 """The cells of any GPU tool as samples: in our units, each with its time and its device."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from statistics import median
 from typing import cast
 
 import polars as pl
 
-from gpukit._errors import UnreadableError
 from gpukit._formats import Log, before, column, host_named, units
 from gpukit._formats.clock import UTC_TIME, seconds_into_day
 from gpukit._formats.gpu.headings import HELPERS, LABELS, MEASURES, MOST_GPUS, Meaning, Sources, choose
 from gpukit._formats.numbers import converted, distinct, is_missing, text_or_null
 from gpukit._formats.table import Cells, simplify
+from gpukit._formats.tables.generic import as_time
 from gpukit._formats.ticks import TIME_ALONE, counted_times, day_times, places_in_series
 
 _BEFORE_ANY_GPU = datetime(2000, 1, 1, tzinfo=UTC)
@@ -49,7 +49,7 @@ def to_samples(cells: Cells, own: Mapping[str, str] = {}) -> pl.DataFrame:
         rows = rows.with_columns(counted_times(log, rows, device))
     if "ts" in rows and len(rows):
         log.state["last_us"] = rows["ts"].dt.epoch("us")[-1]
-    return rows.drop("header_line", "stamp", "stamp_line", "date", "borrowed", strict=False)
+    return rows.drop("header_line", "stamp", "stamp_line", "date", "seconds", "borrowed", strict=False)
 
 
 def _without_strays(log: Log, rows: pl.DataFrame, cells: pl.DataFrame, sources: Sources) -> pl.DataFrame:
@@ -74,9 +74,7 @@ def _with_own_times(log: Log, rows: pl.DataFrame, meaning: Meaning, heading: str
     if "date" in rows and len(first):
         written = _with_dates(rows["date"].cast(pl.String), written.cast(pl.String), first.item())
     elif first.str.contains(TIME_ALONE).any():
-        rows = rows.with_columns(seconds_into_day(written.cast(pl.String)))
-        rows = log.keep(rows, pl.col("seconds").is_not_null(), "has no valid time of day")
-        return rows.with_columns(day_times(log, rows, "gpu")).drop("seconds")
+        return day_times(log, rows.with_columns(seconds_into_day(written.cast(pl.String))), "gpu")
     zone = re.search(r"(?i)(?:utc|gmt) ?(?:([+-]\d\d?):?(\d\d)?)?", heading)
     if zone and (zone[1] or log.options.timezone) and first.str.contains(":").any():
         written = written.cast(pl.String) + f" {(zone[1] or '+').ljust(2, '0').zfill(3)}:{zone[2] or '00'}"
@@ -85,12 +83,10 @@ def _with_own_times(log: Log, rows: pl.DataFrame, meaning: Meaning, heading: str
         log.state["elapsed"] = (times < _BEFORE_ANY_GPU).all()
     is_elapsed = log.state.get("elapsed", False)
     valid = times.is_not_null() if is_elapsed else times > _BEFORE_ANY_GPU
-    rows = rows.with_columns(ts=times, written=written)
+    rows = rows.with_columns(ts=times, written=written.cast(pl.String))
     if blank.any():  # `date` led only the first GPU's row
-        above = (
-            pl.col("ts").forward_fill().fill_null(pl.lit(log.state.get("last_us"), pl.Int64).cast(UTC_TIME))
-        )
-        rows = rows.with_columns(ts=above, borrowed=blank)
+        earlier = pl.lit(log.state.get("last_us"), pl.Int64).cast(UTC_TIME)
+        rows = rows.with_columns(ts=pl.col("ts").forward_fill().fill_null(earlier), borrowed=blank)
         valid |= blank & rows["ts"].is_not_null()
         if hosts is not None:
             rows = rows.with_columns(log.carried("host", hosts).zip_with(blank, hosts))
@@ -99,18 +95,15 @@ def _with_own_times(log: Log, rows: pl.DataFrame, meaning: Meaning, heading: str
         start = pl.col("stamp").cast(pl.Int64).fill_null(pl.lit(0 if meaning.rank < 0 else None, pl.Int64))
         elapsed = (pl.col("ts").cast(pl.Int64) * (meaning.scale or 1)).cast(pl.Int64, strict=False)
         rows = rows.with_columns(ts=(start + elapsed).cast(UTC_TIME))
-    reason = pl.format(
-        "its timestamp, '{}', is not a date and time", pl.col("written").cast(pl.String).fill_null("")
-    )
+    reason = pl.format("its timestamp, '{}', is not a date and time", pl.col("written").fill_null(""))
     return log.keep(rows, pl.lit(valid), reason).drop("written")
 
 
 def _with_dates(dates: pl.Series, times: pl.Series, first: str) -> pl.Series:
     """One column of stamps, from a date and a time that is a time of day, 100000 or a fraction of a day."""
     if pl.Series([first]).str.contains(rf"{TIME_ALONE}|^\d{{6}}$").item():
-        return (
-            dates.str.replace(" 00:00:00$", "") + " " + times.str.replace(r"^(\d\d)(\d\d)(\d\d)$", "$1:$2:$3")
-        )
+        times = times.str.replace(r"^(\d\d)(\d\d)(\d\d)$", "$1:$2:$3")
+        return dates.str.replace(" 00:00:00$", "") + " " + times
     if re.fullmatch(r"0([.,]\d+)?", first) and dates.str.contains(r"^\d{5}$").any():
         return dates + "." + times.str.replace(r"^0[.,]?", "") + "0"
     return dates if re.fullmatch(r"[\d.]{1,8}", first) and dates.str.contains(":").any() else times
@@ -166,11 +159,10 @@ def _by_pauses(gaps: list[float]) -> tuple[int, float | None]:
 
 def _to_columns(table: Cells, sources: Sources) -> pl.DataFrame:
     """The cells as columns of `gpu_samples`. `ts` is not yet read, and other columns are kept."""
-    log, cells, headings = table.log, table.rows, table.names
+    log, cells = table.log, table.rows
     rest = cells.select(pl.exclude(r"^\d+$", "text"))
     shared = _values(log, cells, {at: meaning for at, meaning in sources.items() if not meaning.device})
-    if "throttle_reasons" not in shared and (flags := _throttle_flags(cells, headings)) is not None:
-        shared["throttle_reasons"] = flags
+    shared = _throttle_flags(table) | shared
     rows, parts = rest.with_columns(**shared), []
     for host, gpu in dict.fromkeys(m.device for _, m in sorted(sources.items()) if m.device):
         values = _values(log, cells, {at: m for at, m in sources.items() if m.device == (host, gpu)})
@@ -233,10 +225,7 @@ def _with_memory(log: Log, values: dict[str, pl.Series], unitless: dict[str, int
 
 
 def _label(log: Log, cells: pl.Series) -> pl.Series:
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
-        raise UnreadableError(
-            f"the column for {cells.name} holds {cells.dtype}, not plain values. Map another"
-        )
+    cells = cells if cells.dtype == pl.String else as_time(cells)
     if cells.name in ("ts", "date"):
         if cells.dtype != pl.String or (cells.str.len_bytes() == len(str(cells.first()).strip())).all():
             return cells
@@ -258,18 +247,15 @@ def _label(log: Log, cells: pl.Series) -> pl.Series:
     return text if tidy.equals(seen) else text.replace(seen, tidy)
 
 
-def _throttle_flags(cells: pl.DataFrame, headings: Sequence[str]) -> pl.Series | None:
-    """NVML's bit mask, from a column for each reason."""
-    reasons = [re.sub(r"^clocks(event|throttle)reasons", ":", simplify(heading)) for heading in headings]
+def _throttle_flags(cells: Cells) -> dict[str, pl.Series]:
+    """NVML's bit mask, where there is a column for each reason."""
+    reasons = {re.sub(r"^clocks(event|throttle)reasons", ":", simplify(name)): name for name in cells.names}
     flags = [
-        pl.col(str(reasons.index(f":{reason}")))
-        .str.strip_chars()
+        cells.text(name)
         .str.to_lowercase()
         .replace_strict({"active": 1 << bit, "not active": 0}, default=None)
         for bit, reason in enumerate(_THROTTLE_BITS)
-        if f":{reason}" in reasons
+        if (name := reasons.get(f":{reason}"))
     ]
-    if not flags:
-        return None
-    known = pl.any_horizontal(flag.is_not_null() for flag in flags)
-    return cells.select(pl.when(known).then(pl.sum_horizontal(flags))).to_series()
+    mask = pl.when(pl.coalesce(flags).is_not_null()).then(pl.sum_horizontal(flags)) if flags else None
+    return {} if mask is None else {"throttle_reasons": column(cells.rows, mask)}

@@ -161,10 +161,8 @@ def _with_times(log: Log, lines: pl.DataFrame, is_header: pl.Expr) -> pl.DataFra
         log.carried("header_seconds", column(lines, pl.when(is_header).then("seconds"))),
     ).with_columns(since_boot=pl.col("seconds").eq_missing(pl.col("header_seconds")))
     # Read from a day's file, each table runs through the whole day before the next starts.
-    timed = [
-        rows.with_columns(day_times(log, rows, table) if table else rows["stamp"].alias("ts"))
-        for (table,), rows in lines.group_by("table")
-    ]
+    by_table = lines.with_columns(ts="stamp").group_by("table")
+    timed = [day_times(log, rows, table) if table else rows for (table,), rows in by_table]
     return pl.concat(timed).sort("line") if timed else lines
 
 

@@ -8,13 +8,13 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.numbers import ROUNDED, text_or_null
+from gpukit._formats.numbers import ROUNDED, each_distinct, text_or_null
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
 from gpukit._formats.schedulers.records import as_duration, job_rows, job_state, state_from_times
 from gpukit._formats.schedulers.sacct_audit import Audit
 from gpukit._formats.schedulers.slurm_table import first_of, whole_numbers
-from gpukit._formats.schedulers.slurm_values import duration_s, each_distinct, resources
+from gpukit._formats.schedulers.slurm_values import duration_s, resources
 
 MAX_ARRAY_TASKS = 10_000
 _MAX_TASKS_AT_ONCE = 1_000_000

@@ -7,9 +7,10 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers.slurm_table import first_of, time_cells
-from gpukit._formats.schedulers.slurm_values import each_distinct, node_state
+from gpukit._formats.schedulers.slurm_values import node_state
 
 # Events that are not outages, by a pattern of their state.
 _NO_OUTAGE = {

@@ -11,6 +11,7 @@ from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
 from gpukit._formats.json_stream import paths_in
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
 from gpukit._formats.schedulers.listings import Listings, written_lines
@@ -237,7 +238,7 @@ def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         allocated_gpus=resources(first_of(rows, "gresused"), parse_gres)["gpus"].fill_null(in_cards),
         cpus=cpus,
         mem_mib=log.numbers(first_of(rows, "memory").str.replace_all(r"\.(\d{3})\b|\+$", "$1")),
-        state=values.each_distinct(first_of(rows, "state"), values.node_state, pl.String),
+        state=each_distinct(first_of(rows, "state"), values.node_state, pl.String),
     ).explode("host")
 
 

@@ -14,6 +14,7 @@ import polars as pl
 from gpukit._errors import UnreadableError
 from gpukit._formats import Log
 from gpukit._formats.json_stream import items
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers.records import ACCELERATOR, CARD, MAX_GPUS, batches, card_share
 from gpukit._formats.units import MIB
 
@@ -57,16 +58,6 @@ class Resources(NamedTuple):
     cpus: float | None = None
     nodes: float | None = None
     mem_mib: float | None = None
-
-
-def each_distinct(cells: pl.Series, parse: Callable[[str], Any], dtype: Any) -> pl.Series:
-    """Parse each distinct text once, since a million jobs share a few."""
-    spellings = cells.drop_nulls().unique()
-    parsed = pl.Series(cells.name, [*map(parse, spellings), None], dtype)
-    places = pl.int_range(len(spellings), eager=True)
-    return parsed.gather(
-        cells.replace_strict(spellings, places, default=len(spellings), return_dtype=pl.Int64)
-    )
 
 
 def resources(cells: pl.Series, parse: Callable[[str], Resources]) -> pl.DataFrame:

@@ -8,12 +8,13 @@ from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
 from gpukit._formats.json_stream import paths_in, place_of
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
 from gpukit._formats.schedulers.listings import Listings
 from gpukit._formats.schedulers.records import MAX_GPUS, job_state
 from gpukit._formats.schedulers.slurm_table import first_of
-from gpukit._formats.schedulers.slurm_values import each_distinct, parse_gres, parse_tres, resources
+from gpukit._formats.schedulers.slurm_values import parse_gres, parse_tres, resources
 
 _ONLY_IN_SQUEUE = {"st", "time", "nodelist(reason)", "tres_alloc", "tres_per_node", "tres_per_job"}
 _JSON_PATHS = {

@@ -124,7 +124,7 @@ class GenericTable:
             texts = [as_text(rows[name]) for name in self.texts if name in places]
             counted = {name: header.names[places[name]] for name in self.numbers if name in places}
             numbers = [_as_number(log, rows[name], heading) for name, heading in counted.items()]
-            yield rows.with_columns(pl.col("line").cast(pl.Int64), *texts, *numbers)
+            yield rows.with_columns(*texts, *numbers)
 
     def _lacking(self, present: Iterable[str]) -> list[tuple[str, ...]]:
         return [group for group in self.needs if set(group).isdisjoint(present)]
@@ -190,8 +190,7 @@ def _find_header(log: Log, is_known: Callable[[str], bool]) -> Header | None:
 def _batches(log: Log, header: Header) -> Iterator[pl.DataFrame]:
     """The rows as `line`, and columns "0", "1", ... in the header's order."""
     if log.is_parquet:
-        places = {name: str(place) for place, name in enumerate(header.names)}
-        yield from (batch.rename(places) for batch in parquet_batches(log))
+        yield from (cells.rows for cells in parquet_batches(log))
         return
     log.decimal_comma = table.uses_decimal_comma(log, header.separator)
     if any(text.strip() for at, text in zip(log.head_numbers, log.head, strict=True) if at < header.line):
@@ -204,10 +203,12 @@ def _batches(log: Log, header: Header) -> Iterator[pl.DataFrame]:
             yield rows
 
 
-def parquet_batches(log: Log) -> Iterator[pl.DataFrame]:
-    """Frames of `line` and the file's own columns."""
+def parquet_batches(log: Log) -> Iterator[table.Cells]:
+    """Each row's number stands in for its `line`."""
     for start in range(0, _collect(_scan(log).select(pl.len())).item(), _PARQUET_ROWS):
-        yield _collect(_scan(log).slice(start, _PARQUET_ROWS).with_row_index("line", start + 1))
+        batch = _collect(_scan(log).slice(start, _PARQUET_ROWS))
+        rows = batch.rename({name: str(place) for place, name in enumerate(batch.columns)})
+        yield table.Cells(log, rows.with_row_index("line", start + 1).cast({"line": pl.Int64}), batch.columns)
 
 
 def _scan(log: Log) -> pl.LazyFrame:

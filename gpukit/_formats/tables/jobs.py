@@ -6,9 +6,10 @@ import polars as pl
 
 from gpukit._formats import Format, Log, Rows
 from gpukit._formats.clock import UTC_TIME
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import records
 from gpukit._formats.schedulers.records import TIMES, as_duration
-from gpukit._formats.schedulers.slurm_values import each_distinct, host_lists, parse_tres, resources
+from gpukit._formats.schedulers.slurm_values import host_lists, parse_tres, resources
 from gpukit._formats.tables.generic import GenericTable, Repeats, as_text, as_time
 from gpukit._site import to_moment
 
