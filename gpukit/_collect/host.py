@@ -62,18 +62,16 @@ def _not_reset(growth: Counters) -> Counters:
 
 
 def _cpus() -> Counters:
-    times = {"all": psutil.cpu_times()} | {str(n): one for n, one in enumerate(psutil.cpu_times(percpu=True))}
-    return {
-        cpu: {name: sum(getattr(one, state) for state in states) for name, states in _CPU_STATES.items()}
-        for cpu, one in times.items()
-    }
+    cores = enumerate(psutil.cpu_times(percpu=True))
+    return {"all": psutil.cpu_times()._asdict()} | {str(number): core._asdict() for number, core in cores}
 
 
 def _cpu_rows(growth: Counters) -> list[Row]:
     """All the cores together, and the busiest one, which is how a single-threaded data loader shows."""
     rows: dict[str, Row] = {}
     for cpu, counted in growth.items():
-        seconds = {name: max(value, 0) for name, value in counted.items()}  # iowait can run backwards
+        # iowait can run backwards.
+        seconds = {name: max(sum(counted[one] for one in states), 0) for name, states in _CPU_STATES.items()}
         if total := sum(seconds.values()):
             shares = {name: 100 * value / total for name, value in seconds.items()}
             rows[cpu] = {"cpu": cpu, **shares, "cpu_count": len(growth) - 1}
@@ -84,26 +82,21 @@ def _cpu_rows(growth: Counters) -> list[Row]:
 
 def _disks() -> Counters:
     return {
-        name: {
-            "read": disk.read_bytes,
-            "written": disk.write_bytes,
-            "requests": disk.read_count + disk.write_count,
-            "waited_ms": disk.read_time + disk.write_time,
-            "busy_ms": disk.busy_time,
-        }
+        name: disk._asdict()
         for name, disk in psutil.disk_io_counters(perdisk=True, nowrap=False).items()
         if not _NO_DISK.match(name) and not (SYS / "block" / name / "partition").exists()
     }
 
 
 def _disk_row(name: str, growth: dict[str, float], elapsed_s: float) -> Row:
+    requests, waited_ms = (growth[f"read_{what}"] + growth[f"write_{what}"] for what in ("count", "time"))
     return {
         "device": name,
-        "read_kib_s": growth["read"] / 1024 / elapsed_s,
-        "write_kib_s": growth["written"] / 1024 / elapsed_s,
-        "await_ms": growth["waited_ms"] / growth["requests"] if growth["requests"] else None,
-        "queue_length": growth["waited_ms"] / 1000 / elapsed_s,
-        "util_pct": min(growth["busy_ms"] / 10 / elapsed_s, 100),
+        "read_kib_s": growth["read_bytes"] / 1024 / elapsed_s,
+        "write_kib_s": growth["write_bytes"] / 1024 / elapsed_s,
+        "await_ms": waited_ms / requests if requests else None,
+        "queue_length": waited_ms / 1000 / elapsed_s,
+        "util_pct": min(growth["busy_time"] / 10 / elapsed_s, 100),
     }
 
 

@@ -1,15 +1,17 @@
 """Bytes to Polars frames. Here is what a format is, what it yields, and what every reader is written with."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from itertools import islice
+from typing import Literal, NamedTuple, TypeVar
 
 import polars as pl
 
 from gpukit._formats.blocks import TEXT
 from gpukit._formats.log import Log
 
+Item = TypeVar("Item")
 # In the order that they are needed.
 Kind = Literal["Jobs", "Capacity", "Policy", "GPU", "Hosts", "Training", "Tables"]
 # What any machine may call itself.
@@ -60,6 +62,12 @@ def changes(log: Log, key: str, rows: pl.DataFrame, series: str, value: str) -> 
     changed = rows.filter(pl.col(value).ne_missing(pl.col(value).shift().over(series).fill_null(earlier)))
     known.update(changed.select(series, value).iter_rows())
     return changed
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    items = iter(items)
+    while batch := list(islice(items, 20_000)):
+        yield batch
 
 
 def column(frame: pl.DataFrame, expression: pl.Expr) -> pl.Series:

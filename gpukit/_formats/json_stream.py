@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from gpukit._errors import UnreadableError
-from gpukit._formats import Log, blocks
+from gpukit._formats import Log, batches, blocks
 from gpukit._formats.blocks import Position
 from gpukit._formats.decoding import clean
 
@@ -50,22 +50,22 @@ def paths_in(log: Log) -> set[str]:
     return paths
 
 
-def place_of(log: Log, key: str, *telling: str) -> str | None:
-    """Where the objects that have one of the `telling` paths lie: under `key`, in a bare list, or alone."""
-    for place in (f"{key}.item", "item", ""):
-        if any(f"{place}.{path}".lstrip(".") in paths_in(log) for path in telling):
-            return place
-    return None
+def place_of(log: Log, key: str) -> str:
+    """Where the objects of a listing lie: under `key`, in a bare list, or alone."""
+    return f"{key}.item" if key in paths_in(log) else "item" if "item" in paths_in(log) else ""
+
+
+def lists(log: Log, key: str, *telling: str) -> bool:
+    """Whether the objects of a listing have one of the `telling` paths."""
+    return any(f"{place_of(log, key)}.{path}".lstrip(".") in paths_in(log) for path in telling)
 
 
 def record_lines(log: Log) -> Iterator[pl.DataFrame]:
     """As `log.chunks`, for a log of a record on each line, even if it was saved again as one list."""
     if "item" not in paths_in(log):
-        yield from log.chunks()
-        return
+        return log.chunks()
     records = ((number, msgspec.json.encode(value).decode()) for number, value in items(log, "item"))
-    while batch := list(islice(records, 10_000)):
-        yield pl.DataFrame(batch, {"line": pl.Int64, "text": pl.String}, orient="row")
+    return (pl.DataFrame(batch, ["line", "text"], orient="row") for batch in batches(records))
 
 
 def objects(log: Log, place: str, shape: type[Shape]) -> Iterator[tuple[int, Shape]]:
@@ -117,7 +117,6 @@ def _within_limits(pieces: Iterator[bytes], at: Position) -> Iterator[bytes]:
         if (is_deep := depths.max() > MAX_DEPTH) or value_bytes > blocks.MAX_LINE_BYTES:
             deep = f"is nested deeper than the limit of {MAX_DEPTH} levels"
             long = f"has a value longer than the limit of {blocks.MAX_LINE_BYTES >> 20} MiB"
-            raise UnreadableError(
-                f"the JSON {deep if is_deep else long}, by line {at.line}. Check its source"
-            )
+            fault = deep if is_deep else long
+            raise UnreadableError(f"the JSON {fault}, by line {at.line}. Check its source")
         yield data

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -157,28 +156,22 @@ class Log:
         """The rest of the file as UTF-8, with no regard for lines and not yet cleaned."""
         with RawFile(self.path) as raw:
             raw.skip_to(self.memory.position.offset)
-            pieces = self._raw_pieces(raw, size)
-            for piece in pieces:
-                if self.encoding:
+            decoder = None
+            while (piece := raw.read(size)) and not raw.corrupt:
+                if self._encoding is None and not piece.isascii():
+                    piece += raw.read(HEAD_BYTES)  # its first accent may be its last byte
+                    self._encoding = encoding_of(piece)
+                if self.encoding and not decoder:
                     self.note(f"read as {self.encoding} text; --encoding sets another encoding")
-                    texts = codecs.iterdecode(chain([piece], pieces), self.encoding, "replace")
-                    yield from (text.encode(errors="replace") for text in texts)
-                else:
-                    yield piece
+                    decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+                self.on_read(raw.file.tell())
+                yield decoder.decode(piece).encode(errors="replace") if decoder else piece
+            if raw.corrupt:
+                raise _damaged(raw.damage)
             if raw.other_sheets:
                 self.warn(f"only its first sheet was read; save {', '.join(raw.other_sheets)} as CSV too")
             if raw.damage:
                 self.warn(f"the archive is damaged ({raw.damage}); it was read up to there. Copy it again")
-
-    def _raw_pieces(self, raw: RawFile, size: int) -> Iterator[bytes]:
-        while (piece := raw.read(size)) and not raw.corrupt:
-            if self._encoding is None and not piece.isascii():
-                piece += raw.read(HEAD_BYTES)  # its first accent may be its last byte
-                self._encoding = encoding_of(piece)
-            self.on_read(raw.file.tell())
-            yield piece
-        if raw.corrupt:
-            raise _damaged(raw.damage)
 
     def blocks(self) -> Iterator[Block]:
         """The file, once, in blocks of whole lines."""
@@ -240,8 +233,8 @@ class Log:
 
     def possible(self, values: pl.Series, impossible: pl.Series) -> pl.Series:
         """The values, with the impossible ones counted and NULL."""
-        self.tally(f"impossible {values.name} values, taken as unknown", count := int(impossible.sum()))
-        return values.set(impossible.fill_null(False), None) if count else values
+        self.tally(f"impossible {values.name} values, taken as unknown", impossible)
+        return values.set(impossible.fill_null(False), None) if impossible.any() else values
 
     def note(self, assumption: str) -> None:
         if assumption not in self.memory.remarks.notes:

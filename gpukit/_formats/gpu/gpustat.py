@@ -1,11 +1,10 @@
 """`gpustat`, as text and as JSON."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import polars as pl
 
-from gpukit._formats import TEXT, Format, Log, Rows, host_named, matches, not_a_row
+from gpukit._formats import TEXT, Format, Log, Rows, batches, host_named, matches, not_a_row
 from gpukit._formats.gpu.samples import to_samples
 from gpukit._formats.gpu.text import named_samples
 from gpukit._formats.json_stream import items, paths_in
@@ -35,15 +34,13 @@ def _read_text(log: Log) -> Iterator[Rows]:
 
 
 def _read_json(log: Log) -> Iterator[Rows]:
-    queries = items(log, "")
-    while batch := list(islice(queries, 5000)):
+    for batch in batches(items(log, "")):
         cards = []
         for number, query in batch:
             try:
                 facts = {"hostname": query["hostname"], "timestamp": query["query_time"]}
-                cards += [
-                    [number, *(str((gpu | facts).get(name)) for name in _FIELDS)] for gpu in query["gpus"]
-                ]
+                gpus = [gpu | facts for gpu in query["gpus"]]
+                cards += [[number, *(str(gpu.get(name)) for name in _FIELDS)] for gpu in gpus]
             except (KeyError, TypeError):
                 log.reject(number, f"object {number:,} in the file is not a query of gpustat")
         schema = {"line": pl.Int64} | {str(at): pl.String for at in range(len(_FIELDS))}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,7 @@ from gpukit._formats.blocks import MAX_LINE_BYTES, TEXT
 from gpukit._formats.clock import UTC_TIME
 from gpukit._formats.decoding import clean
 from gpukit._formats.hosts import sysstat
-from gpukit._formats.hosts.sysstat import cpu_measures, disk_parts, names_in, own_host, with_await
+from gpukit._formats.hosts.sysstat import DEVICE, disk_parts, names_in, own_host, samples, with_await
 from gpukit._formats.table import Cells, cut, sections
 from gpukit._formats.ticks import dated_lines, own_times, tick_times
 
@@ -51,15 +52,13 @@ def read(log: Log) -> Iterator[Rows]:
             names = names_in(header)
             rows = log.keep(rows, TEXT.str.contains(_NUMBERS), not_a_row("iostat"))
             if names[0] == "avg-cpu":
-                cells = cut(log, rows, names[1:])
-                cpus = cells.rows.select("line", "ts", "host", "cpu_count", "since_boot", cpu=pl.lit("all"))
-                yield Rows("cpu_samples", cpus.hstack(cpu_measures(cells)))
+                yield samples(cut(log, rows, names[1:]), "cpu_samples")
             elif "device" not in names:
                 log.reject_all(rows, "is under a header with no Device column")
             elif _is_whole(names):
-                yield Rows("disk_samples", with_await(_disks(log, rows, names)).drop("report"))
+                yield samples(_disks(log, rows, names), "disk_samples")
             else:
-                parts.append(_disks(log, rows, names).with_columns(last=pl.lit("util" in names)))
+                parts.append(_disks(log, rows, names))
         if parts:
             log.note("each report is several tables, and a device is taken once its last one is there")
             yield Rows("disk_samples", with_await(_merged(log, parts)))
@@ -118,26 +117,24 @@ def _opening_marks(log: Log, marks: pl.DataFrame) -> pl.DataFrame:
     return marks.select("line", report="line", since_boot=previous.eq_missing("banner") & ~with_y)
 
 
-def _disks(log: Log, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+def _disks(log: Log, rows: pl.DataFrame, names: list[str]) -> Cells:
     # The total of a group is set in by a space, under disks that are not.
     if rows["indent"].sum() and log.has(r"^device:?\s.*\n\S"):
         log.tally(_GROUP_TOTALS, int(rows["indent"].sum()))
         rows = rows.filter(indent=0)
-    cells = cut(log, rows, names)
-    reports = cells.rows.select("line", "ts", "host", "since_boot", "report", device=cells.text("device"))
-    return reports.hstack(disk_parts(cells))
+    return cut(log, rows, names)
 
 
-def _merged(log: Log, parts: list[pl.DataFrame]) -> pl.DataFrame:
+def _merged(log: Log, parts: list[Cells]) -> pl.DataFrame:
     """One row per device from the tables of a report. Those that await their last table stay in the state."""
-    rows = pl.concat(parts).with_columns(pl.col("ts").cast(pl.Int64))
-    rows = pl.concat([pl.DataFrame(log.state.get(_UNFINISHED, []), rows.schema, orient="row"), rows])
-    merged = (
-        rows.group_by("report", "device")
-        .agg(pl.col("line", "last").max(), pl.exclude("line", "last").first(ignore_nulls=True))
-        .select(rows.columns)
-        .sort("line")
+    facts = ("line", pl.col("ts").cast(pl.Int64), "host", "since_boot", "report")
+    rows = pl.concat(
+        part.rows.select(*facts, part.text("device"), *disk_parts(part), last="util" in part.names)
+        for part in parts
     )
+    rows = pl.concat([pl.DataFrame(log.state.get(_UNFINISHED, []), rows.schema, orient="row"), rows])
+    known = (pl.col("line", "last").max(), pl.exclude("line", "last").first(ignore_nulls=True))
+    merged = rows.group_by("report", "device").agg(known).select(rows.columns).sort("line")
     waiting = ~pl.col("last") & pl.col("report").eq_missing(log.state.get("report"))
     log.state[_UNFINISHED] = merged.filter(waiting).rows()
     return merged.filter(~waiting).drop("report", "last").with_columns(pl.col("ts").cast(UTC_TIME))
@@ -156,25 +153,15 @@ def read_json(log: Log) -> Iterator[Rows]:
     for piece in log.pieces(4 << 20):
         # With its group, the pattern splits text into what lies between reports, a report, and so on.
         *parts, text = _REPORT.split(text + clean(piece).decode())
-        cpus, disks = [], []
+        found: dict[str, list[Record]] = {"cpu_samples": [], "disk_samples": []}
         for between, report in zip(parts[::2], parts[1::2], strict=True):
             _pass_over(log, between, facts)
-            if records := _records(log, report, facts):
-                cpus += records[0]
-                disks += records[1]
-                facts.update(since_boot=False, tick=facts["tick"] + 1)
+            _take_report(log, report, facts, found)
             facts["line"] += report.count("\n")
         if len(text) > MAX_LINE_BYTES:
             _pass_over(log, text, facts)
             text = ""
-        if cpus:
-            cells = _as_cells(log, cpus)
-            measures = cpu_measures(cells).with_columns(cpu=pl.lit("all"))
-            yield Rows("cpu_samples", _timed(cells, measures, "cpu"))
-        if disks:
-            cells = _as_cells(log, disks)
-            measures = with_await(disk_parts(cells)).with_columns(device=cells.text("disk_device"))
-            yield Rows("disk_samples", _timed(cells, measures, "device"))
+        yield from (samples(_as_cells(log, records), table) for table, records in found.items() if records)
     _pass_over(log, text, facts)
 
 
@@ -194,33 +181,31 @@ def _take_host(text: str, facts: Record) -> None:
         facts["cpu_count"] = int(cpus[-1])
 
 
-def _records(log: Log, text: str, facts: Record) -> tuple[list[Record], list[Record]] | None:
-    """A report's CPU and disks, each with the facts."""
+def _take_report(log: Log, text: str, facts: Record, found: dict[str, list[Record]]) -> None:
+    """Adds a report's CPU and disks, each with the facts."""
     try:
         report = json.loads(_DECIMAL_COMMA.sub(".", text), parse_float=str, parse_int=str)
-        facts = facts | {"timestamp": report.get("timestamp")}
-        cpus = [report["avg-cpu"] | facts] if "avg-cpu" in report else []
-        disks = [disk | facts for disk in report.get("disk", [])]
+        dated = facts | {"timestamp": report.get("timestamp")}
+        disks = [disk | dated for disk in report.get("disk", [])]
+        found["cpu_samples"] += [report["avg-cpu"] | dated] if "avg-cpu" in report else []
     except (ValueError, TypeError, RecursionError) as error:
         log.reject(facts["line"], f"this report is not valid JSON ({error})")
-        return None
+        return
     # The total of iostat -g has a space before its name.
     named = [disk for disk in disks if not str(disk.get("disk_device", " ")).startswith(" ")]
     log.tally(_GROUP_TOTALS, len(disks) - len(named))
-    return cpus, named
+    found["disk_samples"] += named
+    facts.update(since_boot=False, tick=facts["tick"] + 1)
 
 
 def _as_cells(log: Log, records: list[Record]) -> Cells:
     names = list(dict.fromkeys(name for record in records for name in record))
     texts = {str(at): [str(record.get(name) or "") for record in records] for at, name in enumerate(names)}
-    facts = pl.DataFrame(records, _FACTS)
-    return Cells(log, facts.with_columns(pl.DataFrame(texts)), [name.lower().strip("%") for name in names])
-
-
-def _timed(cells: Cells, measures: pl.DataFrame, key: str) -> pl.DataFrame:
-    rows = cells.rows.select(*_FACTS).hstack(measures).with_columns(own_host(cells.log, cells.rows["host"]))
+    rows = pl.DataFrame(records, _FACTS).with_columns(pl.DataFrame(texts))
+    rows = rows.with_columns(own_host(log, rows["host"]))
+    cells = Cells(log, rows, [name.lower().strip("%") for name in names])
     stamps = cells.text("timestamp")
-    return own_times(cells.log, rows, stamps, rows[key]) if stamps.count() else rows
+    return replace(cells, rows=own_times(log, rows, stamps, cells.text(*DEVICE))) if stamps.count() else cells
 
 
 IOSTAT = Format("iostat", "Hosts", "Disks and CPU from iostat", _recipes.DISKS, detect, read, resumable=True)

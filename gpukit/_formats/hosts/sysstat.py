@@ -19,6 +19,7 @@ BANNER_DATE = r"(?i)^Linux \S+ \([^)]*\) (.+?)(?: _\w+_.*)?$"
 # Each spelling of a rate, with its unit in KiB.
 _READ = {"rkb/s kb_read/s": 1, "rmb/s mb_read/s": 1024, "rsec/s rd_sec/s blk_read/s": 0.5}
 _WRITE = {"wkb/s kb_wrtn/s": 1, "wmb/s mb_wrtn/s": 1024, "wsec/s wr_sec/s blk_wrtn/s": 0.5}
+DEVICE = ("dev", "device", "disk_device")
 _WAIT_PARTS = ("await", "r/s", "w/s", "r_await", "w_await")
 _CPU_SHARES = ("user usr", "system sys kernel", "iowait", "steal", "idle")  # each with its other names
 _LEAST_CPU_TOTAL_PCT = 5
@@ -32,9 +33,8 @@ _OTHER_TABLES = "only the tables of CPU, disk and network use were read"
 
 
 def names_in(header: str, separator: str = " ") -> list[str]:
-    return [
-        name.strip("#%: ").replace(" b/", "b/").replace(" ", "-") for name in header.lower().split(separator)
-    ]
+    names = header.lower().split(separator)
+    return [name.strip("#%: ").replace(" b/", "b/").replace(" ", "-") for name in names]
 
 
 def with_banner(log: Log, lines: pl.DataFrame) -> pl.DataFrame:
@@ -85,16 +85,16 @@ def with_await(disks: pl.DataFrame) -> pl.DataFrame:
     return disks.with_columns(await_ms=pl.coalesce("await", mean)).drop(_WAIT_PARTS)
 
 
-def cpu_measures(cells: Cells) -> pl.DataFrame:
-    shares = pl.DataFrame(
-        {f"{names[0]}_pct": _number(cells, *names) for names in map(str.split, _CPU_SHARES)}
+def _cpu_measures(cells: Cells) -> pl.DataFrame:
+    shares = pl.select(
+        _number(cells, *names).alias(f"{names[0]}_pct") for names in map(str.split, _CPU_SHARES)
     )
     # An offline CPU prints zeros throughout, and its 0% idle would pass for saturation.
     others = [_number(cells, name) for name in {"nice", "irq", "soft", "guest", "gnice"} & set(cells.names)]
     total = pl.sum_horizontal(pl.all(), *others)
     empty = column(shares, (total < _LEAST_CPU_TOTAL_PCT) & pl.col("idle_pct").is_not_null())
-    cells.log.tally("CPU rows whose shares add up to almost nothing, taken as unknown", int(empty.sum()))
-    return shares.select(pl.when(~empty).then(pl.col(name)).alias(name) for name in shares.columns)
+    cells.log.tally("CPU rows whose shares add up to almost nothing, taken as unknown", empty)
+    return shares.select(pl.when(~empty).then(pl.all()))
 
 
 def _table_of(names: list[str]) -> str | None:
@@ -106,12 +106,12 @@ def _table_of(names: list[str]) -> str | None:
     return "disk_samples" if "dev" in names and "await" in names else None
 
 
-def _samples(cells: Cells, table: str) -> Rows:
+def samples(cells: Cells, table: str) -> Rows:
     if table == "cpu_samples":
         cpus = cells.text("cpu").str.to_lowercase().fill_null("all").replace("-1", "all")
-        measures = cpu_measures(cells).with_columns(cpu=cpus)
+        measures = _cpu_measures(cells).with_columns(cpu=cpus)
     elif table == "disk_samples":
-        measures = with_await(disk_parts(cells)).with_columns(device=cells.text("dev"))
+        measures = with_await(disk_parts(cells)).with_columns(device=cells.text(*DEVICE))
     else:
         measures = pl.select(
             interface=cells.text("iface"),
@@ -123,8 +123,7 @@ def _samples(cells: Cells, table: str) -> Rows:
         share = pl.col("util_pct")
         speed_known = (share > 0) | (pl.max_horizontal("rx_kib_s", "tx_kib_s") < 10_000)
         measures = measures.with_columns(util_pct=pl.when(speed_known).then(share))
-    facts = [name for name in ("line", "ts", "host", "cpu_count", "since_boot") if name in cells.rows]
-    return Rows(table, cells.rows.select(facts).hstack(measures))
+    return Rows(table, cells.rows.with_columns(measures))
 
 
 def read_sar(log: Log) -> Iterator[Rows]:
@@ -136,7 +135,7 @@ def read_sar(log: Log) -> Iterator[Rows]:
         for header, rows in sections(log, lines, is_header, " ".join(log.options.field_names or []) or None):
             names = names_in(header)
             if table := _table_of(names):
-                yield _samples(cut(log, rows, names), table)
+                yield samples(cut(log, rows, names), table)
             else:
                 log.note(_OTHER_TABLES)
                 if not {"product", "device"} & set(names):  # those hold free text; in others, reject cut rows
@@ -183,7 +182,7 @@ def read_sadf(log: Log) -> Iterator[Rows]:
             hosts = cells.text("hostname")
             rows = cells.rows.with_columns(own_host(log, hosts))
             rows = own_times(log, rows, cells.text("timestamp"), hosts + table)
-            yield _samples(replace(cells, rows=rows), table)
+            yield samples(replace(cells, rows=rows), table)
 
 
 SAR = Format(

@@ -71,10 +71,9 @@ def _settings(path: str, value: Any) -> Iterator[Setting]:
 def _entry(line: int, one: _Object) -> Entry:
     if one.kind not in _KINDS:
         raise ValueError(f"its kind, {one.kind!r}, is no queue, quota or priority class; export it by itself")
+    spec = one.spec | {"Priority": one.value, "PreemptMode": one.preemption_policy}
     try:
-        settings = list(
-            _settings("", one.spec | {"Priority": one.value, "PreemptMode": one.preemption_policy})
-        )
+        settings = list(_settings("", spec))
     except (KeyError, TypeError, AttributeError):
         raise ValueError(f"the quotas of this {one.kind} have an unexpected shape") from None
     entry = Entry(line, one.kind, _KINDS[one.kind], one.metadata.name, settings)
@@ -86,11 +85,8 @@ def _entry(line: int, one: _Object) -> Entry:
 
 
 def _detect(log: Log) -> bool:
-    return (
-        is_json(log)
-        and log.has(rf'"kind": ?"(?:{"|".join(_KINDS)})"')
-        and not log.has(r'"kind": ?"(?:Pod|Workload|Node)"')
-    )
+    has_policy = log.has(rf'"kind": ?"(?:{"|".join(_KINDS)})"')
+    return has_policy and is_json(log) and not log.has(r'"kind": ?"(?:Pod|Workload|Node)"')
 
 
 FORMAT = Format(

@@ -6,54 +6,35 @@ from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
-from msgspec import field
 
 from gpukit import _recipes
-from gpukit._formats import Format, Log, Rows
+from gpukit._formats import Format, Log, Rows, batches
 from gpukit._formats.schedulers import k8s_objects as k8s
-from gpukit._formats.schedulers.k8s_objects import MODEL_LABELS, Metadata, Part, quantity
-from gpukit._formats.schedulers.records import batches, card_share
+from gpukit._formats.schedulers.k8s_objects import MODEL_LABELS, Metadata, Object, quantity
+from gpukit._formats.schedulers.records import card_share
 
 _REPLICA_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 _RACK_LABELS = ("topology.kubernetes.io/rack", "network.topology.nvidia.com/leaf", "rack")
 # HAMi and Volcano advertise slots. An annotation lists the cards, as JSON or `id,slots,MiB,cores,model:`.
 _REGISTER = re.compile(r"[\w.]+/node-[\w-]*register[\w-]*")
 _REGISTERED_MODEL = re.compile(r'"type": ?"([^"]*)"|(?:^|:)[^,:]+(?:,\d+){2,3},([^,:]*)')
-_SCHEMA = {
-    "line": pl.Int64,
-    **dict.fromkeys(("host", "gpu_model", "state", "rack"), pl.String),
-    **dict.fromkeys(("gpus", "gpu_share", "cpus", "mem_mib"), pl.Float64),
-}
-
-
-class _Spec(Part):
-    unschedulable: bool = False
-
-
-class _Status(k8s.Conditions):
-    capacity: k8s.Quantities | None = None
-
-
-class _Node(Part):
-    metadata: Metadata
-    kind: str = "Node"
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
 
 
 def detect(log: Log) -> bool:
     # A pod's owner may be a node.
     telling = r'"kind": ?"NodeList"|"(?:nodeInfo|allocatable)":'
-    return k8s.items_place(log) is not None and log.has(telling) and not log.has('"containers":')
+    return k8s.is_listing(log) and log.has(telling) and not log.has('"containers":')
 
 
 def read(log: Log) -> Iterator[Rows]:
-    for batch in batches(record for _, record in k8s.listed(log, _Node, _record)):
-        yield Rows("node_records", pl.DataFrame(batch, _SCHEMA))
+    for batch in batches(record for _, record in k8s.listed(log, Object, _record)):
+        yield Rows(
+            "node_records", pl.DataFrame(batch, schema_overrides={"gpus": float}, infer_schema_length=None)
+        )
 
 
-def _record(line: int, node: _Node) -> dict[str, Any]:
-    if node.kind != "Node":
+def _record(line: int, node: Object) -> dict[str, Any]:
+    if node.kind not in ("", "Node"):
         raise ValueError(f"its kind is {node.kind[:40]!r}, so it is not a node; export it by itself")
     meta = node.metadata
     capacity = {name: quantity(value) for name, value in (node.status.capacity or {}).items()}
@@ -87,15 +68,12 @@ def _cards(meta: Metadata, product: str, capacity: dict[str, float]) -> tuple[fl
     labelled = quantity(meta.mark("nvidia.com/gpu.count") or 0) * share
     devices = {name.removesuffix(".shared"): count for name, count in capacity.items() if count}
     whole = sum(count for name, count in devices.items() if k8s.WHOLE_CARDS.fullmatch(name)) * share
-    slices = sum(
-        count * card_share(name, product) for name, count in devices.items() if k8s.MIG_SLICES.fullmatch(name)
-    )
     shared = replicas > 1 or product.endswith("-SHARED") or bool(capacity.get("nvidia.com/gpu.shared"))
     # More devices than the label counts are slots of some other plugin.
     if (shared or (share == 1 and whole >= 2 * labelled > 0)) and replicas == 1:
         return labelled or None, labelled / whole * share if labelled and whole else None
     # With no device plugin running, only the label tells.
-    cards = math.ceil(round((whole / replicas + slices) or labelled, 6))
+    cards = math.ceil(round((whole / replicas + k8s.cards_in_slices(devices, product)) or labelled, 6))
     unknown = not cards and k8s.names_an_accelerator(capacity)
     return None if unknown else cards, share / replicas if capacity.get("nvidia.com/gpu") else None
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from gpukit._formats import Log
-from gpukit._formats.json_stream import objects, place_of
+from gpukit._formats.json_stream import lists, objects, place_of
 from gpukit._formats.schedulers.records import ACCELERATOR, CARD, card_share
 
 Shape = TypeVar("Shape")
@@ -33,7 +33,7 @@ _PART = r"shared|v-?gpu|gpu-number|mem|core"  # in the names of resources that a
 WHOLE_CARDS = re.compile(
     rf"(?i)(?:gpu\.intel\.com/(?:i915|xe)|(?!koordinator)[^/]+/(?!.*(?:{_PART}))(?:{CARD}))"
 )
-MIG_SLICES = re.compile(r"nvidia\.com/mig-[\w.+-]+gb[\w.+-]*(?<!\.shared)")
+_SLICES = re.compile(r"nvidia\.com/mig-[\w.+-]+gb[\w.+-]*(?<!\.shared)")
 MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "amd.com/gpu.product-name")
 _ACCELERATOR = re.compile(rf"(?i)(?=.*/).*(?:{ACCELERATOR})|nvidia\.com/.*\.shared")
 # A percentage of each card that is asked for, as HAMi and Volcano have it; or of one card, where none is.
@@ -78,8 +78,28 @@ class Condition(Part):
     last_transition_time: datetime | None = None
 
 
-class Conditions(Part):
+class Termination(Part):
+    reason: str | None = None
+    finished_at: datetime | None = None
+
+
+class ContainerState(Part):
+    terminated: Termination | None = None
+
+
+class ContainerStatus(Part):
+    state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
+
+
+class Status(Part):
     conditions: list[Condition] | None = None
+    phase: str | None = None
+    reason: str | None = None
+    start_time: datetime | None = None
+    container_statuses: list[ContainerStatus] | None = None
+    init_container_statuses: list[ContainerStatus] | None = None
+    capacity: Quantities | None = None  # a node's
 
     def condition(self, name: str) -> Condition:
         return next((one for one in self.conditions or [] if one.type == name), Condition())
@@ -88,6 +108,10 @@ class Conditions(Part):
         """When a condition came true; None unless it is."""
         found = self.condition(name)
         return epoch(found.last_transition_time) if found.status == "True" else None
+
+    def terminations(self) -> list[Termination]:
+        containers = (self.container_statuses or []) + (self.init_container_statuses or [])
+        return [one.state.terminated or Termination() for one in containers]
 
 
 class Resources(Part):
@@ -100,7 +124,7 @@ class Container(Part):
     restart_policy: str | None = None
 
 
-class PodSpec(Part):
+class Spec(Part):
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
     node_name: str | None = None
@@ -109,18 +133,42 @@ class PodSpec(Part):
     priority: float | None = None
     active_deadline_seconds: float | None = None
     resource_claims: list[Part] | None = None
+    # A workload's.
+    pod_sets: "list[PodSet] | None" = None
+    queue_name: str | None = None
+    active: bool = True
+    # A PodGroup's.
+    queue: str | None = None
+    min_member: int | None = None
+    min_resources: Quantities | None = None
+    unschedulable: bool = False  # a node's
 
 
-def items_place(log: Log) -> str | None:
-    return place_of(log, "items", "metadata.name", "metadata.annotations")
+class Template(Part):
+    spec: Spec = field(default_factory=Spec)
+
+
+class PodSet(Part):
+    count: int = 1
+    template: Template = field(default_factory=Template)
+
+
+class Object(Part):
+    metadata: Metadata
+    kind: str = ""  # the API leaves it out in a list of one kind
+    spec: Spec = field(default_factory=Spec)
+    status: Status = field(default_factory=Status)
+
+
+def is_listing(log: Log) -> bool:
+    return lists(log, "items", "metadata.name", "metadata.annotations")
 
 
 def listed(
     log: Log, shape: type[Shape], convert: Callable[[int, Shape], Result]
 ) -> Iterator[tuple[Shape, Result]]:
     """Each object of the listing, and what `convert` makes of it. A `ValueError` rejects the object."""
-    place = items_place(log)
-    for line, one in objects(log, "items.item" if place is None else place, shape):
+    for line, one in objects(log, place_of(log, "items"), shape):
         try:
             yield one, convert(line, one)
         except ValueError as error:
@@ -147,7 +195,7 @@ class Demand(NamedTuple):
     gpu_model: str | None = None
 
 
-def demand_of(spec: PodSpec) -> Demand:
+def demand_of(spec: Spec) -> Demand:
     """What a pod asks for, as the scheduler counts it."""
     if not spec.containers:
         return Demand()
@@ -181,11 +229,12 @@ def _gpus(asked: Counter[str], model: str) -> float | None:
     in_parts = any(_ACCELERATOR.match(name) and re.search(_PART, name) for name in asked)
     if in_parts or (whole and model.endswith("-SHARED")):
         return None
-    slices = sum(
-        count * card_share(name, model) for name, count in asked.items() if MIG_SLICES.fullmatch(name)
-    )
-    gpus = whole * card_share(model) + slices
+    gpus = whole * card_share(model) + cards_in_slices(asked, model)
     return gpus if gpus or not names_an_accelerator(asked) else None
+
+
+def cards_in_slices(amounts: Mapping[str, float], model: str) -> float:
+    return sum(count * card_share(name, model) for name, count in amounts.items() if _SLICES.fullmatch(name))
 
 
 def names_an_accelerator(amounts: Mapping[str, float]) -> bool:

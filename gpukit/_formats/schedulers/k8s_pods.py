@@ -4,17 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
 
 import polars as pl
-from msgspec import field
 
 from gpukit import _recipes
 from gpukit._formats import TEXT, Format, Log, Rows
 from gpukit._formats.json_stream import paths_in
 from gpukit._formats.numbers import number
 from gpukit._formats.schedulers import k8s_objects as k8s
-from gpukit._formats.schedulers.k8s_objects import Metadata, Part, PodSpec, demand_of, epoch
+from gpukit._formats.schedulers.k8s_objects import Metadata, Object, Spec, Status, demand_of, epoch
 from gpukit._formats.schedulers.listings import Listings, written_lines
 from gpukit._formats.schedulers.records import Job, job_frames, job_rows
 from gpukit._thresholds import Thresholds
@@ -54,74 +52,22 @@ _HEADER = rf'(?i)^[ \t"]*(?:NAMESPACE{_GAP})?NAME{_GAP}READY{_GAP}STATUS{_GAP}RE
 _ROW = rf'^[ \t"]*(?:(?P<queue>[\w-]+){_GAP})?[\w./-]+{_GAP}\d+/\d+{_GAP}(?P<status>[A-Za-z][\w:/]*){_GAP}\d'
 
 
-class _Termination(Part):
-    reason: str | None = None
-    finished_at: datetime | None = None
-
-
-class _ContainerState(Part):
-    terminated: _Termination | None = None
-
-
-class _ContainerStatus(Part):
-    state: _ContainerState = field(default_factory=_ContainerState)
-    last_state: _ContainerState = field(default_factory=_ContainerState)
-
-
-class _Status(k8s.Conditions):
-    phase: str | None = None
-    reason: str | None = None
-    start_time: datetime | None = None
-    container_statuses: list[_ContainerStatus] | None = None
-    init_container_statuses: list[_ContainerStatus] | None = None
-
-    def terminations(self) -> list[_Termination]:
-        containers = (self.container_statuses or []) + (self.init_container_statuses or [])
-        return [one.state.terminated or _Termination() for one in containers]
-
-
-class _Template(Part):
-    spec: PodSpec = field(default_factory=PodSpec)
-
-
-class _PodSet(Part):
-    count: int = 1
-    template: _Template = field(default_factory=_Template)
-
-
-class _Spec(PodSpec):
-    """A pod's, a workload's or a PodGroup's."""
-
-    pod_sets: list[_PodSet] | None = None
-    queue_name: str | None = None
-    active: bool = True
-    queue: str | None = None
-    min_member: int | None = None
-    min_resources: k8s.Quantities | None = None
-
-
-class _Object(Part):
-    metadata: Metadata
-    kind: str = "Pod"
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
-
-
 def _is_json(log: Log) -> bool:
     lists_nothing = {"apiVersion", "items"} <= paths_in(log) and "items.item" not in paths_in(log)
     telling = r'"kind": ?"(?:Pod|Workload|PodGroup)(?:List)?"|"(?:containers|podSets|minMember)":'
-    return lists_nothing or (k8s.items_place(log) is not None and log.has(telling))
+    return lists_nothing or (k8s.is_listing(log) and log.has(telling))
 
 
 def _read_json(log: Log) -> Iterator[Rows]:
-    return job_rows(log, job_frames(log, _jobs(log)), _ADVICE)
+    frames = (jobs.with_columns(requested_gpus="gpus") for jobs in job_frames(log, _jobs(log)))
+    return job_rows(log, frames, _ADVICE)
 
 
 def _jobs(log: Log) -> Iterator[Job]:
     """Lone pods as they come; those of a larger job at the end, when all of them are known."""
     pods: list[tuple[Metadata, Job]] = []
     groups: dict[str, Job] = {}  # workloads and PodGroups, by their own name
-    for one, job in k8s.listed(log, _Object, _as_job):
+    for one, job in k8s.listed(log, Object, _as_job):
         if not job.aliases:
             groups[f"{one.metadata.namespace}/{one.metadata.name}"] = job
         elif one.metadata.mark(*_JOB_MARKS, *_KUEUE_MARKS):
@@ -149,17 +95,16 @@ def _job_id(pod: Metadata, known: Container[str]) -> str:
     return ray_job if ray_job in known else f"{pod.namespace}/{pod.mark(*_JOB_MARKS) or pod.name}"
 
 
-def _as_job(line: int, one: _Object) -> Job:
-    if one.kind not in ("Pod", "Workload", "PodGroup"):
+def _as_job(line: int, one: Object) -> Job:
+    if one.kind not in ("", "Pod", "Workload", "PodGroup"):
         raise ValueError(f"its kind is {one.kind[:40]!r}, so it is not a pod, a workload or a PodGroup")
     meta, spec = one.metadata, one.spec
     is_group = one.kind == "PodGroup" or spec.min_member is not None
     convert = _from_pod_group if is_group else _from_pod if spec.pod_sets is None else _from_workload
     # A workload or PodGroup goes by the name of its job.
-    owners = (
-        [] if convert is _from_pod or meta.mark("kueue.x-k8s.io/is-group-workload") else meta.owner_references
-    )
-    name = owners[0].name if owners and len(owners) == 1 else meta.name
+    is_owned = convert is not _from_pod and not meta.mark("kueue.x-k8s.io/is-group-workload")
+    owners = meta.owner_references or []
+    name = owners[0].name if is_owned and len(owners) == 1 else meta.name
     job = Job(
         line,
         f"{meta.namespace}/{name}",
@@ -175,7 +120,7 @@ def _as_job(line: int, one: _Object) -> Job:
     return convert(job, meta, spec, one.status)
 
 
-def _from_pod(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Job:
+def _from_pod(job: Job, meta: Metadata, spec: Spec, status: Status) -> Job:
     """A pod holds its GPUs from its placement, while images are still being pulled."""
     started = status.since("PodScheduled") or epoch(status.start_time)
     finished = status.phase in ("Succeeded", "Failed")
@@ -189,7 +134,6 @@ def _from_pod(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Job:
         reason=status.reason or status.condition("PodScheduled").reason,
         started_at=started,
         ended_at=_end(meta, status) if finished else None,
-        requested_gpus=demand.gpus,
         node_count=1,
         time_limit_s=spec.active_deadline_seconds,
         aliases=[job.job_id, *filter(None, [meta.uid])],
@@ -198,7 +142,7 @@ def _from_pod(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Job:
     )
 
 
-def _final_state(status: _Status) -> str:
+def _final_state(status: Status) -> str:
     if status.phase == "Succeeded":
         return "completed"
     reasons = [status.condition("DisruptionTarget").reason, status.reason]
@@ -206,7 +150,7 @@ def _final_state(status: _Status) -> str:
     return next((_FAILURES[reason] for reason in reasons if reason in _FAILURES), "failed")
 
 
-def _end(meta: Metadata, status: _Status) -> float | None:
+def _end(meta: Metadata, status: Status) -> float | None:
     """A pod ends with its last container. After an eviction, only its conditions may have the time."""
     ends = [epoch(end.finished_at) for end in status.terminations()]
     if not status.container_statuses or not all(ends):
@@ -220,7 +164,7 @@ def _end(meta: Metadata, status: _Status) -> float | None:
     return _latest(ends)
 
 
-def _from_workload(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Job:
+def _from_workload(job: Job, meta: Metadata, spec: Spec, status: Status) -> Job:
     """Kueue keeps a job's pods from existing until it is admitted, so only its workload shows the wait."""
     sets = [(one.count, demand_of(one.template.spec)) for one in spec.pod_sets or []]
     # An eviction starts a new wait, as a requeue does in Slurm.
@@ -242,7 +186,6 @@ def _from_workload(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Jo
         started_at=started,
         ended_at=ended,
         gpus=gpus,
-        requested_gpus=gpus,
         gpu_model=next((demand.gpu_model for _, demand in sets if demand.gpu_model), None),
         node_count=sum(count for count, demand in sets if demand.gpus) or None,
         cpus=sum(count * (demand.cpus or 0) for count, demand in sets) or None,
@@ -250,14 +193,12 @@ def _from_workload(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Jo
     )
 
 
-def _from_pod_group(job: Job, meta: Metadata, spec: _Spec, status: _Status) -> Job:
+def _from_pod_group(job: Job, meta: Metadata, spec: Spec, status: Status) -> Job:
     """Volcano makes no pods while a PodGroup is pending. After that, it tells only when their wait began."""
     asked = {name.removeprefix("requests."): amount for name, amount in (spec.min_resources or {}).items()}
-    demand = demand_of(PodSpec([k8s.Container(k8s.Resources(asked))] if asked else None))
+    demand = demand_of(Spec([k8s.Container(k8s.Resources(asked))] if asked else None))
     state = "pending" if status.phase in (None, "Pending", "Inqueue") else "admitted"
-    return replace(
-        job, state=state, requested_gpus=demand.gpus, node_count=spec.min_member, **demand._asdict()
-    )
+    return replace(job, state=state, node_count=spec.min_member, **demand._asdict())
 
 
 def _attempts(job_id: str, pods: list[Job], workload: Job | None) -> Iterator[Job]:
@@ -284,9 +225,8 @@ def _waves(pods: list[Job]) -> Iterator[list[Job]]:
         if wave and started >= closes_at and started != wave[0].started_at:
             yield wave
             wave = []
-        closes_at = min(
-            closes_at if wave else started + Thresholds.gang_window_s, pod.ended_at or float("inf")
-        )
+        closes_at = closes_at if wave else started + Thresholds.gang_window_s
+        closes_at = min(closes_at, pod.ended_at or closes_at)
         wave.append(pod)
     yield from filter(None, [wave, [pod for pod in pods if not pod.started_at]])
 
@@ -304,7 +244,6 @@ def _as_one(job_id: str, pods: list[Job]) -> Job:
         submitted_at=min(filter(None, (pod.submitted_at for pod in pods)), default=None),
         ended_at=None if state in ("running", "pending") else _latest(pod.ended_at for pod in pods),
         gpus=gpus,
-        requested_gpus=gpus,
         node_count=len(hosts) or len(pods),
         cpus=_total(pod.cpus for pod in pods),
         mem_mib=_total(pod.mem_mib for pod in pods),

@@ -79,27 +79,20 @@ class _History:
         before = self._open.get(job_id)
         if kind in "DAM":
             self._withdraw(before or Job(line, job_id, "pending"), moment)
-            return
-        if kind in "zr":
+        elif kind in "zr":
             self._suspend_or_resume(before, kind, moment)
-            return
-        job = _job(line, full_id, values)
-        if kind == "Q":
-            self._open[job_id] = replace(job, submitted_at=job.submitted_at or moment)
-            return
-        job = _attempt(job, kind, before, moment)
-        if kind == "S":
-            self._open[job_id] = job
-            return
-        self._open.pop(job_id, None)
-        if job_id in self._deleted:
-            self._deleted.remove(job_id)
-            job.state = "cancelled"
-        if kind == "R":
-            self._open[job_id] = replace(
-                job, state="pending", eligible_at=job.ended_at, started_at=None, ended_at=None, hosts=[]
-            )
-        yield from self._spells(job)
+        elif kind in "QS":
+            self._open[job_id] = _attempt(_job(line, full_id, values), kind, before, moment)
+        else:
+            job = _attempt(_job(line, full_id, values), kind, before, moment)
+            self._open.pop(job_id, None)
+            if job_id in self._deleted:
+                self._deleted.remove(job_id)
+                job.state = "cancelled"
+            if kind == "R":
+                again = replace(job, state="pending", started_at=None, ended_at=None, hosts=[])
+                self._open[job_id] = replace(again, eligible_at=job.ended_at)
+            yield from self._spells(job)
 
     def _withdraw(self, job: Job, moment: float) -> None:
         """Deleted, aborted or moved. A job that runs still gets its E record; one that waits may not."""
@@ -130,6 +123,8 @@ class _History:
 
 
 def _attempt(job: Job, kind: str, before: Job | None, moment: float) -> Job:
+    if kind == "Q":
+        return replace(job, submitted_at=job.submitted_at or moment)
     if kind == "R" and not job.started_at and before:
         job = replace(before)  # Torque's R records can be empty.
     if kind == "E" and not job.ended_at:

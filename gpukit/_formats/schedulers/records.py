@@ -4,17 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 from unicodedata import normalize
 
 import polars as pl
 
-from gpukit._formats import Log, Rows
+from gpukit._formats import Log, Rows, batches
 from gpukit._formats.numbers import ROUNDED
 
-Item = TypeVar("Item")
-BATCH_ROWS = 20_000
 TIMES = ("submitted_at", "eligible_at", "started_at", "ended_at")
 # Names of resources that are whole cards: those of other makers, and the models that sites name them after.
 _MODEL = r"(?:ascend|rtx|tesla)[\w-]*|(?:(?:[abhlptv]|g[abh]|mi)\d{1,3}|k[248]0)(?:[a-z_-][\w-]*)?"
@@ -123,18 +120,11 @@ def as_duration(seconds: pl.Series) -> pl.Series:
     return (plausible * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
 
 
-def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    items = iter(items)
-    while batch := list(islice(items, BATCH_ROWS)):
-        yield batch
-
-
 def job_frames(log: Log, jobs: Iterable[Job]) -> Iterator[pl.DataFrame]:
     schema: dict[str, Any] = {one.name: one.type for one in fields(Job)}
     for batch in batches(jobs):
-        frame = pl.DataFrame(
-            {name: [getattr(job, name) for job in batch] for name in schema}, schema, strict=False
-        )
+        columns = {name: [getattr(job, name) for job in batch] for name in schema}
+        frame = pl.DataFrame(columns, schema, strict=False)
         yield frame.with_columns(log.times(frame[name].replace(0, None)) for name in TIMES)
 
 
@@ -150,7 +140,7 @@ def job_rows(log: Log, frames: Iterable[pl.DataFrame], advice: str) -> Iterator[
         frame = _with_resizes(_without_impossible_values(log, _with_rounded_ids_apart(log, written)), starts)
         over = frame["started_at"].is_not_null() & ~frame["state"].is_in(["running", "unknown"])
         endless = over & frame["ended_at"].is_null()
-        log.tally("finished jobs with no end time, whose GPU-hours are unknown", int(endless.sum()))
+        log.tally("finished jobs with no end time, whose GPU-hours are unknown", endless)
         jobs += len(frame)
         counted += frame["gpus"].count()
         with_gpus += int((frame["gpus"] > 0).sum())
@@ -177,11 +167,10 @@ def _with_rounded_ids_apart(log: Log, jobs: pl.DataFrame) -> pl.DataFrame:
     log.tally(
         "job ids that a spreadsheet rounded to scientific notation, now told apart by line "
         "(other exports of these jobs would count twice; use the original export)",
-        int(rounded.sum()),
+        rounded,
     )
-    return jobs.with_columns(
-        job_id=pl.when(rounded).then(pl.format("{}:{}", "job_id", "line")).otherwise("job_id")
-    )
+    apart = pl.when(rounded).then(pl.format("{}:{}", "job_id", "line"))
+    return jobs.with_columns(job_id=apart.otherwise("job_id"))
 
 
 def _without_impossible_values(log: Log, jobs: pl.DataFrame) -> pl.DataFrame:

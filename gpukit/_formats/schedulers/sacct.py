@@ -7,14 +7,14 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
-from gpukit._formats import Format, Log, Rows
+from gpukit._formats import Format, Log, Rows, column
 from gpukit._formats.numbers import ROUNDED, each_distinct, text_or_null
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
 from gpukit._formats.schedulers.records import as_duration, job_rows, job_state, state_from_times
-from gpukit._formats.schedulers.sacct_audit import Audit
 from gpukit._formats.schedulers.slurm_table import first_of, whole_numbers
 from gpukit._formats.schedulers.slurm_values import duration_s, resources
+from gpukit._thresholds import Thresholds
 
 MAX_ARRAY_TASKS = 10_000
 _MAX_TASKS_AT_ONCE = 1_000_000
@@ -26,6 +26,7 @@ _ADVICE = (
     f"and export AllocTRES in full: {_recipes.JOBS}"
 )
 _TIMES = {"submit": "submitted_at", "eligible": "eligible_at", "start": "started_at", "end": "ended_at"}
+_RUNAWAYS = "jobs still running long past their limit, counted up to it (see `sacctmgr show runawayjobs`)"
 _HOUR_S = 3600
 _FINAL_STATE = r"\b(?:COMPLETED|FAILED|CANCELLED|TIMEOUT)\b"
 _STAMP = r"\dT\d\d:\d\d:\d\d"
@@ -73,37 +74,58 @@ _COLUMNS = table.Columns(
 
 def read(log: Log) -> Iterator[Rows]:
     export = table.SlurmTable(log, _COLUMNS)
-    _check_columns(log, export.names)
-    yield from read_tables(log, export)
+    has_id = bool(export.names & {"jobid", "jobidraw"})
+    known_times = len(export.names & {"start", "end"}) + bool(export.names & {"elapsed", "elapsedraw"})
+    if not has_id or known_times < 2:
+        wanted = ["Submit", "Start", "End", "AllocTRES"] if has_id else ["JobID"]
+        lacking = ", ".join(name for name in wanted if name.lower() not in export.names)
+        raise UnreadableError(f"this sacct export lacks {lacking}. Export again with: {_recipes.JOBS}")
+    if not export.names & {"submit", "eligible", "planned"}:
+        log.warn(f"it has no Submit column, so waits are unknown. Export again with: {_recipes.JOBS}")
+    return read_tables(log, export)
 
 
 def read_tables(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[Rows]:
     return job_rows(log, _frames(log, tables), _ADVICE)
 
 
-def _check_columns(log: Log, names: set[str]) -> None:
-    has_id = bool(names & {"jobid", "jobidraw"})
-    known_times = len(names & {"start", "end"}) + bool(names & {"elapsed", "elapsedraw"})
-    if not has_id or known_times < 2:
-        wanted = ["Submit", "Start", "End", "AllocTRES"] if has_id else ["JobID"]
-        lacking = ", ".join(name for name in wanted if name.lower() not in names)
-        raise UnreadableError(f"this sacct export lacks {lacking}. Export again with: {_recipes.JOBS}")
-    if not names & {"submit", "eligible", "planned"}:
-        log.warn(f"it has no Submit column, so waits are unknown. Export again with: {_recipes.JOBS}")
-
-
 def _frames(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    audit = Audit(log)
+    seen: list[pl.DataFrame] = []  # what `_audit` needs of each job, in a few bytes
+    owners = pl.Series(dtype=pl.UInt64)  # the hash of each step's job
     for written in tables:
-        rows = _with_times(log, _jobs_only(log, written, audit), first=not audit.has_jobs)
-        if len(rows):
+        rows, steps = _jobs_and_steps(log, written)
+        owner = steps.str.extract(r"^([\d_+]+)[.,]")
+        owners.append(owner.hash().set(owner.is_null(), None))
+        if len(rows := _with_times(log, rows, first=not seen)):
             jobs = _records(log, rows)
-            audit.review(rows, jobs)
+            overdue = rows["elapsed_s"] > jobs["time_limit_s"] + Thresholds.runaway_grace_s
+            log.tally(_RUNAWAYS, overdue & (jobs["state"] == "running"))
+            restarted = first_of(rows, "restarts").str.contains("^[1-9]")
+            waited = jobs["submitted_at"] < jobs["started_at"]
+            seen.append(
+                jobs.select(pl.col("job_id").hash(), "started_at", restarted=restarted, waited=waited)
+            )
             yield _with_array_tasks(log, jobs)
-    audit.report()
+    if len(owners):
+        log.note(f"job steps repeat their job's GPUs, and were passed over: {len(owners):,}")
+    ids = pl.concat([owners.clear(), *(jobs["job_id"] for jobs in seen)])
+    log.tally("jobs of which the export holds only steps, left out", ~owners.unique().is_in(ids.implode()))
+    if seen:
+        _audit(log, pl.concat(seen))
 
 
-def _jobs_only(log: Log, rows: pl.DataFrame, audit: Audit) -> pl.DataFrame:
+def _audit(log: Log, jobs: pl.DataFrame) -> None:
+    """What only a whole export shows: lost attempts, and clipped times."""
+    attempts = jobs.join(jobs.filter("restarted"), "job_id", "semi")["job_id"]
+    if len(attempts) and not attempts.is_duplicated().any():
+        log.warn("jobs were restarted, but their earlier attempts are missing. Export with -D")
+    start = pl.col("started_at")
+    clipped = jobs.filter("waited", start == start.min(), start.dt.second() == 0, start.dt.minute() % 15 == 0)
+    if len(clipped) >= Thresholds.clipped_starts:
+        log.warn("several jobs start at the export's very start, as -T makes them. Export without -T")
+
+
+def _jobs_and_steps(log: Log, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """Steps repeat their job's GPUs. A narrow column or a spreadsheet can take the dot out of their id."""
     job_id, raw = pl.col("job_id"), pl.col("raw")
     rows = rows.with_columns(job_id=first_of(rows, "jobid", "jobidraw"), raw=first_of(rows, "jobidraw"))
@@ -121,18 +143,12 @@ def _jobs_only(log: Log, rows: pl.DataFrame, audit: Audit) -> pl.DataFrame:
     else:
         bare = (was_cut | rounded) & first_of(rows, "jobname").is_in(["batch", "extern", "interactive"])
     dotted = pl.any_horizontal(pl.col("job_id", "raw").str.contains(r"^\d[\d_+]*[.,][^E]*$"))
-    is_step = dotted | (bare & job_id.str.contains(r"^\d"))
-    rows = rows.with_columns(is_step=is_step.fill_null(False))
-    audit.pass_over(rows.filter("is_step")["job_id"])
-    rows = rows.filter(~pl.col("is_step")).with_columns(
-        job_id=pl.when(was_cut).then(pl.coalesce(raw, job_id)).otherwise(job_id)
-    )
-    reason = (
-        pl.when(was_cut)
-        .then(pl.lit("its JobID is cut short; export with -P"))
-        .otherwise(pl.format("its JobID is not a job id: '{}'", job_id.fill_null("").str.slice(0, 40)))
-    )
-    return log.keep(rows, job_id.str.contains(_WHOLE_ID) | rounded, reason)
+    is_step = column(rows, dotted | (bare & job_id.str.contains(r"^\d")))
+    uncut = pl.when(was_cut).then(pl.coalesce(raw, job_id)).otherwise(job_id)
+    no_id = pl.format("its JobID is not a job id: '{}'", job_id.fill_null("").str.slice(0, 40))
+    reason = pl.when(was_cut).then(pl.lit("its JobID is cut short; export with -P")).otherwise(no_id)
+    jobs = rows.remove(is_step).with_columns(job_id=uncut)
+    return log.keep(jobs, job_id.str.contains(_WHOLE_ID) | rounded, reason), rows["job_id"].filter(is_step)
 
 
 def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -144,18 +160,19 @@ def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(started_at=pl.when(~_never_ran(rows)).then("started_at"))
     # A job that was cancelled or ran out of time has the exit code 0 too.
     failure = first_of(rows, "exitcode").str.extract("^0*([1-9])").cast(pl.Float64)
-    rounded = int(rows["raw"].str.contains("[eE]").sum())
+    rounded = rows["raw"].str.contains("[eE]")
     log.tally("JobIDRaw values in scientific notation, by which no GPU process can find its job", rounded)
     # From 26.05 on, a job's cgroup, and so its telemetry, carries the SLUID.
     aliases = [
         pl.when(raw != job_id, raw.str.contains("^[0-9]+$"), ~job_id.str.contains(r"\[")).then(raw),
         first_of(rows, "sluid"),
     ]
+    minutes = whole_numbers(log, rows, "timelimitraw")
     return rows.select(
         "line",
         "job_id",
         *_TIMES.values(),
-        *_sizes(log, rows),
+        **_sizes(log, rows),
         cluster=first_of(rows, "cluster"),
         aliases=pl.when(pl.coalesce(aliases).is_not_null()).then(pl.concat_list(aliases).list.drop_nulls()),
         name=first_of(rows, "jobname"),
@@ -167,10 +184,7 @@ def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         priority=whole_numbers(log, rows, "priority"),
         state=pl.coalesce("reported", state_from_times(failure)),
         reason=text_or_null(pl.lit(first_of(rows, "reason"))),
-        time_limit_s=pl.coalesce(
-            duration_s(first_of(rows, "timelimit")),
-            whole_numbers(log, rows, "timelimitraw") * 60,
-        ),
+        time_limit_s=duration_s(first_of(rows, "timelimit")).fill_null(minutes * 60),
         hosts=pl.when(pl.col("started_at").is_not_null()).then("hosts"),
     )
 
@@ -185,7 +199,7 @@ def _never_ran(rows: pl.DataFrame) -> pl.Expr:
     return never_ran.fill_null(False)
 
 
-def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
+def _sizes(log: Log, rows: pl.DataFrame) -> dict[str, pl.Series]:
     """What each job held; or, where it never ran, what it asked for."""
     held = resources(first_of(rows, "alloctres"), values.parse_tres)
     asked = resources(first_of(rows, "reqtres"), values.parse_tres)
@@ -208,8 +222,8 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
     # Old versions leave GPUs out of ReqTRES.
     requested = asked["gpus"].set(((asked["gpus"] == 0) & (gpus > 0)).fill_null(False), None)
     was_cut = first_of(rows, "alloctres", "reqtres").str.ends_with("+") & gpus.is_null()
-    log.tally("jobs whose AllocTRES is cut short, which hides their GPUs; export with -P", int(was_cut.sum()))
-    sizes = {
+    log.tally("jobs whose AllocTRES is cut short, which hides their GPUs; export with -P", was_cut)
+    return {
         "gpus": gpus,
         "requested_gpus": requested,
         "gpu_model": model,
@@ -217,7 +231,6 @@ def _sizes(log: Log, rows: pl.DataFrame) -> list[pl.Series]:
         "cpus": cpus,
         "mem_mib": either("mem_mib").fill_null(_requested_memory(first_of(rows, "reqmem"), nodes, cpus)),
     }
-    return [column.alias(name) for name, column in sizes.items()]
 
 
 def _gres_before_tres(rows: pl.DataFrame, nodes: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -246,9 +259,8 @@ def _with_array_tasks(log: Log, jobs: pl.DataFrame) -> pl.DataFrame:
     room, ids = _MAX_TASKS_AT_ONCE, []
     for job_id in ranges["job_id"]:
         tasks, total = values.array_tasks(job_id, max(min(MAX_ARRAY_TASKS, room), 1))
-        log.tally(
-            f"waiting array tasks left out, past the limit of {MAX_ARRAY_TASKS:,} a row", total - len(tasks)
-        )
+        surplus = total - len(tasks)
+        log.tally(f"waiting array tasks left out, past the limit of {MAX_ARRAY_TASKS:,} a row", surplus)
         was_cut = "..." in job_id or not job_id.endswith("]")
         log.tally("array ranges that Slurm cut short; export with SLURM_BITSTR_LEN=0", was_cut)
         room -= len(tasks)
@@ -273,38 +285,28 @@ def _with_times(log: Log, rows: pl.DataFrame, first: bool) -> pl.DataFrame:
         later = log.times(cells["start"].gather(early), not_before=(ended - as_duration(span)).gather(early))
         started = started.scatter(early, later)
 
-    rows = rows.with_columns(
-        submitted_at=submitted, eligible_at=eligible, started_at=started, ended_at=ended, elapsed_s=elapsed
-    )
-    unread = pl.coalesce(
-        pl.when(pl.col(ours).is_null()).then(cells[theirs]) for theirs, ours in _TIMES.items()
-    )
-    rows = rows.with_columns(*_derived(rows, as_duration(span)), unread=unread)
-    return _without_unread(log, rows, first)
-
-
-def _derived(rows: pl.DataFrame, span: pl.Series) -> list[pl.Expr]:
-    """Times that the export lacks but implies."""
-    derived = []
-    if "start" not in rows.columns:
-        derived.append((pl.col("ended_at") - span).alias("started_at"))
-    if "end" not in rows.columns:
-        going = first_of(rows, "state").str.contains("(?i)^(running|suspended|r$|s$)").fill_null(False)
-        derived.append(pl.when(~going).then(pl.col("started_at") + span).alias("ended_at"))
-    if "eligible" not in rows.columns and "planned" in rows.columns:
-        derived.append((pl.col("started_at") - as_duration(duration_s(rows["planned"]))).alias("eligible_at"))
-    return derived
-
-
-def _without_unread(log: Log, rows: pl.DataFrame, first: bool) -> pl.DataFrame:
-    bad = rows.filter(pl.col("unread").is_not_null())
+    times = dict(zip(_TIMES.values(), (submitted, eligible, started, ended), strict=True))
+    unread = pl.coalesce(pl.when(times[ours].is_null()).then(cells[name]) for name, ours in _TIMES.items())
+    rows = rows.with_columns(**times, elapsed_s=elapsed, unread=unread)
+    bad = rows.drop_nulls("unread")
     if first and not log.torn and 2 * len(bad) > len(rows):
         raise UnreadableError(
             f"its times, such as {bad['unread'][0][:40]!r} on line {bad['line'][0]}, are not full dates. "
             f"Set SLURM_TIME_FORMAT and export again: {_recipes.JOBS}"
         )
     reason = pl.format("'{}' is not a full date; check SLURM_TIME_FORMAT", pl.col("unread").str.slice(0, 40))
-    return log.keep(rows, pl.col("unread").is_null(), reason)
+    return log.keep(rows.with_columns(_derived(rows, as_duration(span))), pl.col("unread").is_null(), reason)
+
+
+def _derived(rows: pl.DataFrame, span: pl.Series) -> Iterator[pl.Expr]:
+    """Times that the export lacks but implies."""
+    if "start" not in rows.columns:
+        yield (pl.col("ended_at") - span).alias("started_at")
+    if "end" not in rows.columns:
+        going = first_of(rows, "state").str.contains("(?i)^(running|suspended|r$|s$)").fill_null(False)
+        yield pl.when(~going).then(pl.col("started_at") + span).alias("ended_at")
+    if "eligible" not in rows.columns and "planned" in rows.columns:
+        yield (pl.col("started_at") - as_duration(duration_s(rows["planned"]))).alias("eligible_at")
 
 
 FORMAT = Format(

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpukit import _recipes
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.json_stream import paths_in, place_of
+from gpukit._formats.json_stream import lists, paths_in
 from gpukit._formats.schedulers.sacct import read_tables
 from gpukit._formats.schedulers.slurm_values import json_records, text_frames
 
@@ -25,21 +25,19 @@ _PATHS = {
     "nodelist": "nodes",
     "alloctres": "tres.allocated",
     "reqtres": "tres.requested",
-    **{
-        path: path for path in ("array.job_id", "array.task_id", "array.task", "het.job_id", "het.job_offset")
-    },
+    **{path: path for path in ("array.job_id", "array.task_id", "array.task")},
+    **{path: path for path in ("het.job_id", "het.job_offset")},
 }
 
 
-def _place(log: Log) -> str | None:
+def detect(log: Log) -> bool:
     lists_no_jobs = {"jobs", "meta", "errors"} <= paths_in(log) and "jobs.item" not in paths_in(log)
-    return "jobs.item" if lists_no_jobs else place_of(log, "jobs", "time.submission", "derived_exit_code")
+    return lists_no_jobs or lists(log, "jobs", "time.submission", "derived_exit_code")
 
 
 def read(log: Log) -> Iterator[Rows]:
     """Each job is put into sacct's text columns, and read as those are."""
-    place = _place(log)
-    jobs = json_records(log, "jobs.item" if place is None else place, _PATHS)
+    jobs = json_records(log, "jobs", _PATHS)
     tables = text_frames(job | {"jobid": _job_id(job), "state": _state(job)} for job in jobs)
     return read_tables(log, tables)
 
@@ -69,11 +67,5 @@ def _task_ranges(tasks: str) -> str:
 
 
 FORMAT = Format(
-    "sacct-json",
-    "Jobs",
-    "Slurm job history, from 21.08 on",
-    _recipes.SACCT_JSON,
-    lambda log: _place(log) is not None,
-    read,
-    precedence=-1,
+    "sacct-json", "Jobs", "Slurm job history, from 21.08 on", _recipes.SACCT_JSON, detect, read, precedence=-1
 )

@@ -42,10 +42,10 @@ def read(log: Log) -> Iterator[Rows]:
     if not {"nodename", "timestart", "timeend"} <= events.names:
         raise UnreadableError(f"events need NodeName, TimeStart and TimeEnd. Use: {_recipes.NODE_EVENTS}")
     for rows in events:
-        of_nodes = first_of(rows, "nodename").is_not_null()
-        if not of_nodes.all():
-            log.note("events of the whole cluster are not outages, and were passed over")
-        yield Rows("node_events", _events(log, rows.filter(of_nodes)))
+        note = "events of the whole cluster are not outages, and were passed over"
+        yield Rows(
+            "node_events", _events(log, log.pass_over(rows, first_of(rows, "nodename").is_null(), note))
+        )
 
 
 def _events(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -65,9 +65,8 @@ def _events(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     events = log.keep(events, dated, "its times are not full dates; check SLURM_TIME_FORMAT")
     events = log.keep(events, ~pl.col("host").str.ends_with("+"), "its NodeName is cut short; export with -P")
     for pattern, periods in _NO_OUTAGE.items():
-        if (passed := events["state"].str.contains(pattern).fill_null(False)).any():
-            log.note(f"{periods} are not outages, and were passed over")
-            events = events.filter(~passed)
+        note = f"{periods} are not outages, and were passed over"
+        events = log.pass_over(events, events["state"].str.contains(pattern), note)
     return events
 
 

@@ -93,7 +93,7 @@ def _read_table(log: Log) -> Iterator[Rows]:
 
 def _summary(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     """A row counts nodes, as `3`, `allocated/idle` or `allocated/idle/other/total`. Its GRES is per node."""
-    rows = rows.filter(~_is_future(log, rows))
+    rows = _installed(log, rows)
     counts = first_of(rows, "nodes", "nodecounts").str.split("/").cast(pl.List(pl.Float64), strict=False)
     nodes = counts.list.sum().zip_with(counts.list.len() == 2, counts.list.last())
     installed, used = (resources(first_of(rows, name), parse_gres)["gpus"] for name in ("gres", "gresused"))
@@ -111,8 +111,8 @@ def _is_json(log: Log) -> bool:
 
 def _read_json(log: Log) -> Iterator[Rows]:
     grouped = "sinfo" in paths_in(log)
-    place, paths = ("sinfo.item", _GROUP_PATHS) if grouped else ("nodes.item", _NODE_PATHS)
-    records = [_with_empty_gres(one) for one in values.json_records(log, place, paths)]
+    listing, paths = ("sinfo", _GROUP_PATHS) if grouped else ("nodes", _NODE_PATHS)
+    records = [_with_empty_gres(one) for one in values.json_records(log, listing, paths)]
     for one in records:
         one["state"] = ",".join(filter(None, (one["state"], one.get("state_flags"))))
     if grouped:
@@ -148,9 +148,8 @@ def _with_empty_gres(node: dict[str, Any]) -> dict[str, Any]:
 
 def _read_scontrol(log: Log) -> Iterator[Rows]:
     listings = Listings(log)
-    return _node_rows(
-        log, text_frames(map(_with_empty_gres, _complete(log, _paragraphs(log, listings)))), listings
-    )
+    nodes = map(_with_empty_gres, _complete(log, _paragraphs(log, listings)))
+    return _node_rows(log, text_frames(nodes), listings)
 
 
 def _paragraphs(log: Log, listings: Listings) -> Iterator[dict[str, Any]]:
@@ -189,33 +188,26 @@ def _complete(log: Log, nodes: Iterator[dict[str, Any]]) -> Iterator[dict[str, A
 
 def _node_rows(log: Log, tables: Iterable[pl.DataFrame], listings: Listings) -> Iterator[Rows]:
     """Node records and allocated GPUs from rows in sinfo's own columns."""
-    in_use = []
-    lacks_gpus = False
+    in_use, keys = [], ["listing", "cluster", "host"]
     for rows in tables:
         nodes = _nodes(log, rows)
-        lacks_gpus |= nodes["gpus"].has_nulls()
+        if nodes["gpus"].has_nulls():
+            advice = f"Use: {_recipes.NODES}"
+            log.warn(f"GRES is missing or cut short, so the GPUs of some nodes are unknown. {advice}")
         dated = nodes.join(listings.times(), "listing", "left", maintain_order="left")
         yield Rows("node_records", dated.drop("listing", "allocated_gpus"))
-        in_use.append(_per_host(nodes.filter(pl.col("gpus") > 0, pl.col("allocated_gpus").is_not_null())))
-    if lacks_gpus:
-        log.warn(
-            f"GRES is missing or cut short, so the GPUs of some nodes are unknown. Use: {_recipes.NODES}"
-        )
-    if in_use and len(hosts := _per_host(pl.concat(in_use))):
+        counted = nodes.filter(pl.col("gpus") > 0).drop_nulls("allocated_gpus")
         # Partitions that share a node become one pool, so any one of them can stand for it.
-        by_queue = hosts.group_by("listing", "cluster", queue=pl.col("queues").list.first())
-        yield listings.pool_samples(by_queue.agg(pl.sum("allocated_gpus")))
-
-
-def _per_host(nodes: pl.DataFrame) -> pl.DataFrame:
-    columns = nodes.select("listing", "cluster", "host", "queues", "allocated_gpus")
-    return columns.unique(["listing", "cluster", "host"], keep="first", maintain_order=True)
+        in_use.append(counted.select(*keys, "allocated_gpus", queue=pl.col("queues").list.first()))
+    if in_use and len(hosts := pl.concat(in_use).unique(keys, keep="first")):
+        yield listings.pool_samples(
+            hosts.group_by("listing", "cluster", "queue").agg(pl.sum("allocated_gpus"))
+        )
 
 
 def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     # sinfo prints a row for a partition that has no nodes.
-    is_empty = first_of(rows, "nodes", "nodecounts").str.contains("^0(/0/0/0)?$").fill_null(False)
-    rows = rows.filter(~is_empty & ~_is_future(log, rows))
+    rows = _installed(log, rows.remove(first_of(rows, "nodes", "nodecounts").str.contains("^0(/0/0/0)?$")))
     rows = rows.with_columns(host=values.host_lists(log, first_of(rows, "nodelist", "hostnames")))
     rows = log.keep(rows, pl.col("host").list.len() > 0, "its node list is cut short, unreadable or too long")
     installed = resources(first_of(rows, "gres"), parse_gres)
@@ -242,11 +234,11 @@ def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     ).explode("host")
 
 
-def _is_future(log: Log, rows: pl.DataFrame) -> pl.Series:
-    is_future = first_of(rows, "state").str.contains(r"(?i)\b(future|futr)").fill_null(False)
-    if is_future.any():
-        log.note("nodes in the state FUTURE are not installed yet, and were left out")
-    return is_future
+def _installed(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
+    is_future = first_of(rows, "state").str.contains(r"(?i)\b(future|futr)")
+    return log.pass_over(
+        rows, is_future, "nodes in the state FUTURE are not installed yet, and were left out"
+    )
 
 
 def _is_scontrol(log: Log) -> bool:

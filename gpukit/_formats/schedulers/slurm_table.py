@@ -17,6 +17,7 @@ import polars as pl
 from gpukit._errors import UnreadableError
 from gpukit._formats import TEXT, Log
 from gpukit._formats.json_stream import is_json
+from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers.listings import Listings, date_line, without_totals, written_lines
 from gpukit._formats.table import cells_of, sections, separator_of, split, wrong_width
 
@@ -133,9 +134,8 @@ class SlurmTable:
             # A rotated log can begin with rows.
             cells = TEXT.str.strip_chars(f"{mark} ").str.count_matches(mark, literal=True) + 1
             is_title &= (2 * cells <= len(self._first.names)) | ~TEXT.str.contains("[0-9]")
-        if len(kept := lines.filter(~is_title)) < len(lines):
-            self._log.note(f"the lines above the header on line {self._header_line} were taken as a title")
-        return kept
+        note = f"the lines above the header on line {self._header_line} were taken as a title"
+        return self._log.pass_over(lines, is_title, note)
 
 
 def first_of(rows: pl.DataFrame, *names: str) -> pl.Series:
@@ -278,9 +278,7 @@ class _Cutter:
             records = self._rejoined(odd)
             quoted &= TEXT.str.count_matches('"', literal=True) % 2 == 0
             unquoted, misfits = split(records.filter(quoted), mark, width)
-            misfits = misfits.with_columns(
-                text=pl.Series([*map(self._unquoted, misfits["text"])], dtype=pl.String)
-            )
+            misfits = misfits.with_columns(each_distinct(misfits["text"], self._unquoted, pl.String))
             parts += [unquoted, self._fit_to_shapes(pl.concat([misfits, records.filter(~quoted)]))]
         rows = pl.concat(part.select("line", "listing", **self._places) for part in parts).sort("line")
         return rows.with_columns(pl.col(list(self._places)).str.strip_chars().replace("", None))

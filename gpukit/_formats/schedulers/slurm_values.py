@@ -12,10 +12,10 @@ from unicodedata import normalize
 import polars as pl
 
 from gpukit._errors import UnreadableError
-from gpukit._formats import Log
-from gpukit._formats.json_stream import items
+from gpukit._formats import Log, batches
+from gpukit._formats.json_stream import items, place_of
 from gpukit._formats.numbers import each_distinct
-from gpukit._formats.schedulers.records import ACCELERATOR, CARD, MAX_GPUS, batches, card_share
+from gpukit._formats.schedulers.records import ACCELERATOR, CARD, MAX_GPUS, card_share
 from gpukit._formats.units import MIB
 
 MAX_HOSTS = 200_000  # in one list
@@ -48,6 +48,7 @@ _NODE_STATES = {
     "comp": "completing",
     "futr": "future",
 }
+_ERROR = re.compile(r'"errors": ?\[\s*\{[^}]*?"(?:description|error)": ?"([^"]{1,200})')
 _UNSET_FROM = 4_294_967_294  # Slurm's NO_VAL and INFINITE
 
 
@@ -71,10 +72,9 @@ def parse_tres(text: str) -> Resources:
     parts = text.lower().replace(" ", "").split(",")
     was_cut = text.endswith("+") or "=" not in parts[-1] or parts[-1].endswith("=")
     amounts = dict(part.partition("=")[::2] for part in parts[: -1 if was_cut else None])
-    gres = {
-        key[5:].partition(":")[::2]: count_of(text) for key, text in amounts.items() if key[:5] == "gres/"
-    }
-    counts = {key: math.inf if count is None else count for key, count in gres.items()}  # as impossible as -2
+    gres = {key[5:]: count_of(text) for key, text in amounts.items() if key.startswith("gres/")}
+    # An unreadable count is as impossible as -2.
+    counts = {key.partition(":")[::2]: math.inf if count is None else count for key, count in gres.items()}
     for (name, model), count in list(counts.items()):
         if model and (name, "") in counts:
             counts[name, ""] = max(counts[name, ""] - count, 0)
@@ -124,8 +124,8 @@ def mebibytes(text: str, bare: str = "m") -> float | None:
 def host_lists(log: Log, cells: pl.Series) -> pl.Series:
     """The names in each list. All are sized first, so that a few short lines cannot fill the memory."""
     runs = {text: _runs(text) for text in cells.drop_nulls().unique()}
-    sizes = each_distinct(cells, lambda text: _size(runs[text] or []), pl.Float64)
-    too_long = int((sizes > MAX_HOSTS).sum())
+    sizes = each_distinct(cells, lambda text: sum(map(_run_size, runs[text] or [])), pl.Float64)
+    too_long = (sizes > MAX_HOSTS).fill_null(False)
     if sizes.filter(sizes <= MAX_HOSTS).sum() > MAX_HOSTS_AT_ONCE:
         raise UnreadableError(
             f"{len(cells):,} of its host lists name more than the limit of {MAX_HOSTS_AT_ONCE:,} hosts. "
@@ -135,7 +135,7 @@ def host_lists(log: Log, cells: pl.Series) -> pl.Series:
     names = each_distinct(cells, lambda text: _expanded(runs[text]), pl.String)
     log.tally(f"host lists that name more than the limit of {MAX_HOSTS:,} hosts, taken as unknown", too_long)
     log.tally(
-        "host lists that are cut short or unreadable", names.null_count() - cells.null_count() - too_long
+        "host lists that are cut short or unreadable", names.is_null() & cells.is_not_null() & ~too_long
     )
     return names.str.extract_all("[^,]+")
 
@@ -158,17 +158,13 @@ def _runs(text: str) -> list[str] | None:
     ]
 
 
-def _size(runs: list[str]) -> float:
-    return sum(map(_run_size, runs))
-
-
 @lru_cache(maxsize=1 << 15)
 def _run_size(run: str) -> float:
     return math.prod(float(sum(map(len, _ranges(inner)))) for inner in re.findall(r"\[(.*?)\]", run))
 
 
 def _expanded(runs: list[str] | None) -> str | None:
-    if runs is None or _size(runs) > MAX_HOSTS:
+    if runs is None or sum(map(_run_size, runs)) > MAX_HOSTS:
         return None
     names = [_expand_run(run) if "[" in run else run for run in runs]
     return ",".join(names) if all(names) else None
@@ -219,14 +215,12 @@ def node_state(text: str) -> str:
     return "+".join([_NODE_STATES.get(base, base), *(_NODE_FLAGS[mark] for mark in text[len(base) :])])
 
 
-def json_records(log: Log, place: str, paths: dict[str, str]) -> Iterator[dict[str, Any]]:
+def json_records(log: Log, listing: str, paths: dict[str, str]) -> Iterator[dict[str, Any]]:
     """Each object as `line`, and the text that the commands would print for the values at these paths."""
-    if failed := re.search(
-        r'"errors": ?\[\s*\{[^}]*?"(?:description|error)": ?"([^"]{1,200})', log.head_text
-    ):
+    if failed := _ERROR.search(log.head_text):
         raise UnreadableError(f"Slurm answered with an error: {failed[1]}. Export it again")
     steps = {name: path.split(".") for name, path in paths.items()}
-    for number, one in items(log, place):
+    for number, one in items(log, place_of(log, listing)):
         cells: dict[str, Any] = {"line": number, "listing": 1}
         for name, keys in steps.items():
             value = one

@@ -7,7 +7,7 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.json_stream import paths_in, place_of
+from gpukit._formats.json_stream import lists, paths_in
 from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
@@ -77,13 +77,12 @@ def _read_table(log: Log) -> Iterator[Rows]:
     yield _samples(log, queue, queue.listings)
 
 
-def _json_place(log: Log) -> str | None:
-    return "jobs.item" if "last_backfill" in paths_in(log) else place_of(log, "jobs", "job_state")
+def _is_json(log: Log) -> bool:
+    return "last_backfill" in paths_in(log) or lists(log, "jobs", "job_state")
 
 
 def _read_json(log: Log) -> Iterator[Rows]:
-    place = _json_place(log)
-    jobs = values.json_records(log, "jobs.item" if place is None else place, _JSON_PATHS)
+    jobs = values.json_records(log, "jobs", _JSON_PATHS)
     named = (job | {"jobid": f"{job['jobid']}_[{job['tasks']}]"} if job["tasks"] else job for job in jobs)
     yield _samples(log, values.text_frames(named), Listings(log))
     log.warn(f"squeue shows one moment, and gives no job history or waits. For those, use: {_recipes.JOBS}")
@@ -104,9 +103,7 @@ def _counts(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         log.warn(
             f"some jobs show no GPU request, so GPU totals may be too low. Record it with: {_recipes.SQUEUE}"
         )
-    tasks = each_distinct(
-        first_of(rows, "jobid"), lambda job: float(values.array_tasks(job, 0)[1]), pl.Float64
-    )
+    tasks = each_distinct(first_of(rows, "jobid"), lambda job: values.array_tasks(job, 0)[1], pl.Float64)
     tasks = tasks.fill_null(1).clip(1)
     queue = first_of(rows, "partition").str.replace(",.*", "")
     jobs = rows.select("listing", "state", gpus=gpus * tasks, tasks=tasks, queue=queue)
@@ -146,11 +143,4 @@ def _gpus(rows: pl.DataFrame) -> pl.Series:
 
 _SUMMARY = "GPUs held and awaited"
 SQUEUE = Format("squeue", "Capacity", _SUMMARY, _recipes.SQUEUE, _COLUMNS.detect, _read_table, precedence=-10)
-SQUEUE_JSON = Format(
-    "squeue-json",
-    "Capacity",
-    _SUMMARY,
-    "squeue -a --json",
-    lambda log: _json_place(log) is not None,
-    _read_json,
-)
+SQUEUE_JSON = Format("squeue-json", "Capacity", _SUMMARY, "squeue -a --json", _is_json, _read_json)

@@ -225,8 +225,8 @@ def _collect(parquet: pl.LazyFrame) -> pl.DataFrame:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Ids that passed through a float lose their `.0`."""
-    if cells.dtype.is_nested() or cells.dtype == pl.Binary or cells.dtype == pl.Duration:
-        raise UnreadableError(f"the column for {cells.name} holds {cells.dtype}, not plain values")
+    if (kind := cells.dtype).is_nested() or kind in (pl.Binary, pl.Duration):
+        raise UnreadableError(f"the column for {cells.name} holds {kind}, not plain values. Map another")
     text = cells.cast(pl.String).str.replace(r"^(\d+)\.0$", "$1")
     return text.to_frame().select(text_or_null(pl.first())).to_series()
 
@@ -274,18 +274,14 @@ def as_time(cells: pl.Series) -> pl.Series:
     return cells if cells.dtype.is_numeric() or cells.dtype in (pl.Datetime, pl.Date) else as_text(cells)
 
 
-class Repeats:
-    """Counts the rows that equal an earlier one in those of `names` that the table has."""
-
-    def __init__(self, *names: str) -> None:
-        self._names = names
-        self._hashes = pl.Series(dtype=pl.UInt64)
-
-    def add(self, rows: pl.DataFrame) -> None:
-        self._hashes.append(rows.select(name for name in self._names if name in rows.columns).hash_rows())
-
-    def count(self) -> int:
-        return len(self._hashes) - self._hashes.n_unique()
+def counting_repeats(log: Log, batches: Iterable[Rows], what: str, time: str, *keys: str) -> Iterator[Rows]:
+    """Counts the rows that have the `time` of an earlier one, and those of its `keys` that the table has."""
+    hashes = pl.Series(dtype=pl.UInt64)
+    for rows in batches:
+        present = [key for key in keys if key in rows.frame]
+        hashes.append(rows.frame.select(time, *present).drop_nulls(time).hash_rows())
+        yield rows
+    log.tally(what, len(hashes) - hashes.n_unique())
 
 
 def timed(log: Log, rows: pl.DataFrame, *series: str) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import records
 from gpukit._formats.schedulers.records import TIMES, as_duration
 from gpukit._formats.schedulers.slurm_values import host_lists, parse_tres, resources
-from gpukit._formats.tables.generic import GenericTable, Repeats, as_text, as_time
+from gpukit._formats.tables.generic import GenericTable, as_text, as_time, counting_repeats
 from gpukit._site import to_moment
 
 _HELD, _ASKED = "(alloc|allocated|used|assigned)", "(req|requests?|requested|plan|limit)"
@@ -82,12 +82,9 @@ def detect(log: Log) -> bool:
 
 def read_jobs(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[Rows]:
     """Job records from rows that have any of the table's columns."""
-    repeats = Repeats("cluster", "job_id", "started_at")
-    frames = (_records(log, rows) for rows in tables)
-    for rows in records.job_rows(log, frames, "Otherwise add --map gpus=COLUMN"):
-        repeats.add(rows.frame.drop_nulls("started_at"))
-        yield rows
-    log.tally("rows with the job_id and start of another, of which only one counts", repeats.count())
+    jobs = records.job_rows(log, (_records(log, rows) for rows in tables), "Otherwise add --map gpus=COLUMN")
+    repeats = "rows with the job_id and start of another, of which only one counts"
+    return counting_repeats(log, jobs, repeats, "started_at", "cluster", "job_id")
 
 
 def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -162,11 +159,11 @@ def _with_states(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         log.note(f"the state {state[:40]!r} is not one that gpukit knows, and was inferred from the times")
     # A trace of pods gives the phase that each was in when it was deleted.
     outdated = pl.col("named").is_in(["pending", "running"]) & pl.col("ended_at").is_not_null()
-    expected = (pl.col("named") == "pending") & pl.col("started_at").is_not_null() & outdated
-    log.tally(
-        "waiting jobs with a start and an end, which squeue only expects", rows.select(expected.sum()).item()
+    expected = (
+        (rows["named"] == "pending") & rows["started_at"].is_not_null() & rows["ended_at"].is_not_null()
     )
-    rows = rows.with_columns(pl.when(~expected.fill_null(False)).then(pl.col(TIMES[2:])).name.keep())
+    log.tally("waiting jobs with a start and an end, which squeue only expects", expected)
+    rows = rows.with_columns(pl.when(~expected.fill_null(False)).then(pl.col(TIMES[2:])))
     log.state["has_starts"] = log.state.get("has_starts") or rows["started_at"].count() > 0
     unnamed = records.state_from_times(rows["exit_code"]) if log.state["has_starts"] else pl.lit("unknown")
     return rows.with_columns(state=pl.coalesce(pl.when(~outdated).then("named"), unnamed))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpukit import _recipes
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.tables.generic import GenericTable, Repeats, timed
+from gpukit._formats.tables.generic import GenericTable, counting_repeats, timed
 
 _COUNTS = ("allocated_gpus", "capacity_gpus", "pending_gpus", "pending_jobs")
 _POOLS = GenericTable("pools-table", ("cluster", "pool", "queue"), _COUNTS, ("ts",), needs=(("ts",), _COUNTS))
@@ -18,12 +18,9 @@ _LATENCY = GenericTable(
 
 
 def _read_pools(log: Log) -> Iterator[Rows]:
-    repeats = Repeats("ts", *_POOLS.texts)
-    for batch in _POOLS.read(log):
-        rows = timed(log, batch, *_POOLS.texts)
-        repeats.add(rows)
-        yield Rows("pool_samples", rows)
-    log.tally("rows with the time and pool of another, which are added to it (map pool)", repeats.count())
+    samples = (Rows("pool_samples", timed(log, rows, *_POOLS.texts)) for rows in _POOLS.read(log))
+    repeats = "rows with the time and pool of another, which are added to it (map pool)"
+    return counting_repeats(log, samples, repeats, "ts", *_POOLS.texts)
 
 
 def _read_latency(log: Log) -> Iterator[Rows]:
