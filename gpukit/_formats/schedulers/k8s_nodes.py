@@ -28,9 +28,7 @@ def detect(log: Log) -> bool:
 
 def read(log: Log) -> Iterator[Rows]:
     for batch in batches(record for _, record in k8s.listed(log, Object, _record)):
-        yield Rows(
-            "node_records", pl.DataFrame(batch, schema_overrides={"gpus": float}, infer_schema_length=None)
-        )
+        yield Rows("node_records", pl.DataFrame(batch, infer_schema_length=None))
 
 
 def _record(line: int, node: Object) -> dict[str, Any]:
@@ -73,7 +71,8 @@ def _cards(meta: Metadata, product: str, capacity: dict[str, float]) -> tuple[fl
     if (shared or (share == 1 and whole >= 2 * labelled > 0)) and replicas == 1:
         return labelled or None, labelled / whole * share if labelled and whole else None
     # With no device plugin running, only the label tells.
-    cards = math.ceil(round((whole / replicas + k8s.cards_in_slices(devices, product)) or labelled, 6))
+    counted = whole / replicas + k8s.cards_in_slices(devices, product)
+    cards = float(math.ceil(round(counted or labelled, 6)))
     unknown = not cards and k8s.names_an_accelerator(capacity)
     return None if unknown else cards, share / replicas if capacity.get("nvidia.com/gpu") else None
 

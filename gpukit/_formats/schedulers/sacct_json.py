@@ -6,7 +6,7 @@ from typing import Any
 
 from gpukit import _recipes
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.json_stream import lists, paths_in
+from gpukit._formats.json_stream import lists, paths_in, place_of
 from gpukit._formats.schedulers.sacct import read_tables
 from gpukit._formats.schedulers.slurm_values import json_records, text_frames
 
@@ -37,7 +37,7 @@ def detect(log: Log) -> bool:
 
 def read(log: Log) -> Iterator[Rows]:
     """Each job is put into sacct's text columns, and read as those are."""
-    jobs = json_records(log, "jobs", _PATHS)
+    jobs = json_records(log, place_of(log, "jobs"), _PATHS)
     tables = text_frames(job | {"jobid": _job_id(job), "state": _state(job)} for job in jobs)
     return read_tables(log, tables)
 

@@ -111,8 +111,8 @@ def _is_json(log: Log) -> bool:
 
 def _read_json(log: Log) -> Iterator[Rows]:
     grouped = "sinfo" in paths_in(log)
-    listing, paths = ("sinfo", _GROUP_PATHS) if grouped else ("nodes", _NODE_PATHS)
-    records = [_with_empty_gres(one) for one in values.json_records(log, listing, paths)]
+    place, paths = ("sinfo.item", _GROUP_PATHS) if grouped else ("nodes.item", _NODE_PATHS)
+    records = [_with_empty_gres(one) for one in values.json_records(log, place, paths)]
     for one in records:
         one["state"] = ",".join(filter(None, (one["state"], one.get("state_flags"))))
     if grouped:

@@ -13,7 +13,7 @@ import polars as pl
 
 from gpukit._errors import UnreadableError
 from gpukit._formats import Log, batches
-from gpukit._formats.json_stream import items, place_of
+from gpukit._formats.json_stream import items
 from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers.records import ACCELERATOR, CARD, MAX_GPUS, card_share
 from gpukit._formats.units import MIB
@@ -215,12 +215,12 @@ def node_state(text: str) -> str:
     return "+".join([_NODE_STATES.get(base, base), *(_NODE_FLAGS[mark] for mark in text[len(base) :])])
 
 
-def json_records(log: Log, listing: str, paths: dict[str, str]) -> Iterator[dict[str, Any]]:
+def json_records(log: Log, place: str, paths: dict[str, str]) -> Iterator[dict[str, Any]]:
     """Each object as `line`, and the text that the commands would print for the values at these paths."""
     if failed := _ERROR.search(log.head_text):
         raise UnreadableError(f"Slurm answered with an error: {failed[1]}. Export it again")
     steps = {name: path.split(".") for name, path in paths.items()}
-    for number, one in items(log, place_of(log, listing)):
+    for number, one in items(log, place):
         cells: dict[str, Any] = {"line": number, "listing": 1}
         for name, keys in steps.items():
             value = one

@@ -7,7 +7,7 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows
-from gpukit._formats.json_stream import lists, paths_in
+from gpukit._formats.json_stream import lists, paths_in, place_of
 from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
@@ -82,7 +82,7 @@ def _is_json(log: Log) -> bool:
 
 
 def _read_json(log: Log) -> Iterator[Rows]:
-    jobs = values.json_records(log, "jobs", _JSON_PATHS)
+    jobs = values.json_records(log, place_of(log, "jobs"), _JSON_PATHS)
     named = (job | {"jobid": f"{job['jobid']}_[{job['tasks']}]"} if job["tasks"] else job for job in jobs)
     yield _samples(log, values.text_frames(named), Listings(log))
     log.warn(f"squeue shows one moment, and gives no job history or waits. For those, use: {_recipes.JOBS}")
