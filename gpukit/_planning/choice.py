@@ -85,10 +85,10 @@ def _burst_rent(pool: Pool, prices: PriceList, growth: float) -> tuple[float | N
     plans = filter(None, (pool.verdict.plan, pool.verdict.runner_up))
     if not (days := [day for plan in plans for day in plan.excludes.get("days", ())]):
         return 0, []
-    planner = pool.replay().judged.planner
-    history, numbers = planner.model.history, np.array(days, "datetime64[D]").astype(int)
-    jobs = history.asked.take(history.covered(planner.model.pool) & np.isin(history.day, numbers))
-    years = (planner.pool.hours.hours or 1) / HOURS_PER_YEAR
+    decision = pool.replay().decision
+    history, numbers = decision.model.history, np.array(days, "datetime64[D]").astype(int)
+    jobs = history.asked.take(history.covered(decision.model.pool) & np.isin(history.day, numbers))
+    years = (decision.pool.hours.hours or 1) / HOURS_PER_YEAR
     hours = float(np.nansum(jobs.gpus * jobs.run_s)) / 3600 / years * (1 + growth)
     said = f"If burst days recur as often, their jobs take {words.number(hours)} rented GPU-hours a year"
     if (price := prices.of(pool.card).rental_per_hour) is None:

@@ -20,7 +20,6 @@ from gpukit._measures.scope import Scope
 from gpukit._planning.answer import Answer, applicable
 from gpukit._planning.pool import Card, Pool, replay_notes
 from gpukit._planning.prices import HOURS_PER_YEAR, PriceList
-from gpukit._replay.sizing import Sweep
 from gpukit._replay.world import Floats
 from gpukit._verdict.what_if import Scenario
 
@@ -143,11 +142,11 @@ def priced_mix(prices: PriceList, card: Card, demand: ArrayLike, owned_per_hour:
 
 def hourly_gpus(replay: Scenario, gpus: float) -> Floats:
     """The GPUs to have in each hour, in whole nodes, for the pool to work as one of `gpus` does."""
-    model, hours = replay.model, replay.judged.planner.pool.hours
+    model, hours = replay.model, replay.decision.pool.hours
     assert hours.since and hours.hours
     edges_s = hours.since.timestamp() + 3600 * np.arange(max(round(hours.hours), 1) + 1)
     # To a pool that starts with none, every GPU is an added one.
-    _, peaks = Sweep(replace(model, gpus=0), replay.sweep.changes).added_gpus_held(gpus, edges_s)
+    _, peaks = replay.sweep.added_gpus_held(gpus, gpus, edges_s)
     return (model.gpus + np.ceil((peaks - model.gpus) / model.node_size) * model.node_size).clip(0, gpus)
 
 

@@ -17,10 +17,10 @@ from gpukit._measures.scope import Scope
 from gpukit._replay.sizing import Size
 from gpukit._site import CatalogueEntries
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.fleet import assess, decide
+from gpukit._verdict.fleet import decide
 from gpukit._verdict.presenter import promise, remedy_names
 from gpukit._verdict.result import Headline, Plan, Verdict
-from gpukit._verdict.what_if import Scenario, WhatIf, predicting, replayable
+from gpukit._verdict.what_if import Scenario, WhatIf, replayable, replayed
 
 _NO_MODEL = "The logs do not name this pool's GPU. Declare gpu_model under [[capacity]] in gpukit.toml."
 
@@ -106,13 +106,14 @@ from slices""")
 
     def replay(self, **change: Any) -> Scenario:
         """The history under a `growth` or a `speedup`, with the remedies that a size counts on."""
-        judged = assess(self.selection).replayed.get((self.cluster, self.name))
-        return predicting(judged or replayable(self.scope), WhatIf(**change))
+        key = self.cluster, self.name
+        own = (each for each in replayed(self.selection) if (each.verdict.cluster, each.verdict.pool) == key)
+        return (next(own, None) or replayable(self.scope)).under(WhatIf(**change))
 
 
 def size_of(replay: Scenario) -> Size | None:
     """With nothing changed it is the verdict's size, even where the verdict declines to give one."""
-    return replay.judged.decision.size if replay.what_if == WhatIf() else replay.size()
+    return replay.decision.size if replay.what_if == WhatIf() else replay.size()
 
 
 def under_growth(growth: float) -> str:
@@ -122,13 +123,13 @@ def under_growth(growth: float) -> str:
 
 def promised(replay: Scenario, share: float) -> str:
     """As the verdict words a share, with the jobs that it leaves out."""
-    spared = replay.judged.planner.spared
+    spared = replay.decision.spared
     apart = {kind: names for fix in replay.fixes for kind, names in fix.excludes.items()}
     return promise(Plan("", (), 0, share, apart | ({"qos": [spared]} if spared else {})))
 
 
 def replay_notes(replay: Scenario) -> list[str]:
-    pool, fixed = replay.judged.planner.pool, remedy_names(replay.assumes)
+    pool, fixed = replay.decision.pool, remedy_names(tuple(fix.cause for fix in replay.fixes))
     period = words.period(pool.hours.since, pool.hours.until, pool.scope.timezone)
     notes = [f"Shares and sizes come from the verdict's replay of {period}."]
     assumed = f"The sizes assume that you also {fixed}. The shares on today's GPUs do not."

@@ -138,7 +138,7 @@ class Shortage:
         return f"{said} Buying them all would cost {prices.money(buy.per_year)} a year{why}."
 
     def waiting(self, nodes_cost: float) -> WaitingCost | None:
-        site, hours = self.prices.prices, self.replay.judged.planner.pool.hours.hours
+        site, hours = self.prices.prices, self.replay.decision.pool.hours.hours
         before = person_hours(self.replay.as_configured.jobs())
         after = person_hours(self.replay.jobs(self.size.high))
         if before is None or after is None or site.person_per_hour is None or not hours:

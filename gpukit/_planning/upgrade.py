@@ -23,7 +23,6 @@ from gpukit._planning.shortage import Option, Shortage, cheapest_first, shortage
 from gpukit._planning.speedup import WORKLOADS, Comparison, compare_gpus
 from gpukit._thresholds import Thresholds
 from gpukit._verdict.cause import cause_named
-from gpukit._verdict.telemetry import TelemetryCause
 
 _REPLAYS = {"case": pl.String, "speedup": pl.Float64, "on_time_share": pl.Float64, "gpus_needed": pl.Int64}
 _IS = {"Yes": "is worth it", "No": "is not worth it", "Not now": "is not needed now"}
@@ -32,9 +31,9 @@ _IS = {"Yes": "is worth it", "No": "is not worth it", "Not now": "is not needed 
 def _bottleneck(pool: Pool, communication: float | None) -> tuple[str | None, str]:
     """What holds the pool's work back, and the evidence."""
     for finding in pool.verdict.findings:
-        cause, costly = cause_named(finding.cause), (finding.share or 0) >= pool.thresholds.waste_floor_share
-        if costly and isinstance(cause, TelemetryCause) and cause.bottleneck:
-            return cause.bottleneck, finding.summary
+        costly = (finding.share or 0) >= pool.thresholds.waste_floor_share
+        if costly and (bottleneck := cause_named(finding.cause).bottleneck):
+            return bottleneck, finding.summary
     if communication and communication > pool.thresholds.communication_share:
         return "scaling", f"Training runs communicate for {words.share(communication)} of each step."
     dram, tensor = pool.telemetry.dram_share, pool.telemetry.tensor_share

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ import polars as pl
 from gpukit._replay.history import History
 from gpukit._replay.limits import broken_share, find_limits, find_tiers, overtook
 from gpukit._replay.simulate import replay
-from gpukit._replay.waiting import Occupancy, Queue, most_moments, observe_queue
+from gpukit._replay.waiting import Occupancy, Queue, most_moments
 from gpukit._replay.world import POLICIES, Cluster, Floats, Limit, Mask, Nodes, Placement, Policy, Workload
 from gpukit._thresholds import Thresholds
 
@@ -64,9 +64,7 @@ class Calibration:
         history = self.history
         if stated := history.policy.tiers:
             return history.by_qos(stated)
-        by_pool = (
-            find_tiers(history, self.in_line & (history.asked.pool == p)) for p in range(len(self.queues))
-        )
+        by_pool = (find_tiers(history, self.in_line & (history.asked.pool == q.pool)) for q in self.queues)
         return {qos: tier for tiers in by_pool for qos, tier in tiers.items()}
 
     @cached_property
@@ -79,12 +77,14 @@ class Calibration:
         rows = np.flatnonzero((history.started | gave_up) & ~history.resumed)
         # In the engine's order, which spares each replay a copy.
         rows = rows[np.argsort(queued_s[rows], kind="stable")]
-        return replace(asked, queued_s=queued_s, run_s=_run_to_the_end(history, asked)).take(rows)
+        return replace(asked, queued_s=queued_s, run_s=history.expected_run_s()).take(rows)
 
     def without_export(self) -> "Calibration":
         """With the order of the queue left to be inferred. The limits stay."""
+        if not self.history.policy.scheduler:
+            return self
         history = replace(self.history, policy=replace(self.history.policy, scheduler={}))
-        return replace(self, history=history, queues=tuple(replace(q, history=history) for q in self.queues))
+        return replace(self, history=history, queues=tuple(Queue(history, q.pool) for q in self.queues))
 
     def contradicts(self, policy: Policy, pool: int) -> bool:
         """Where many jobs overtook an older one, the site is not FIFO, however well FIFO's totals fit."""
@@ -103,21 +103,16 @@ class Calibration:
 def calibrate(history: History) -> Calibration:
     history = history.with_cluster(nodes=_host_resources(history), latency_s=_latency_s(history))
     history = history.with_cluster(placement=_placement(history))
-    queues = [observe_queue(history, pool) for pool in range(len(history.pools))]
+    queues = tuple(Queue(history, pool) for pool in range(len(history.pools)))
     exported = (limit for limit in history.policy.limits if limit.basis == "exported")
     shares = {limit: broken_share(history, limit) for limit in exported}
     broken = {limit: share for limit, share in shares.items() if share > Thresholds.limit_broken_share}
-
-    def stated(pool: int) -> list[Limit]:
-        own = set(history.policy.having(pool=pool))
-        return [limit for limit in history.policy.limits if limit not in broken and own & {*limit.roles}]
-
-    limits, suspected = zip(
-        *(find_limits(q, pool, stated(pool)) for pool, q in enumerate(queues)), strict=True
-    )
+    stated = [limit for limit in history.policy.limits if limit not in broken]
+    limits, suspected = zip(*(find_limits(queue, stated) for queue in queues), strict=True)
     history = history.with_cluster(limits=tuple(dict.fromkeys(limit for found in limits for limit in found)))
-    queues = [replace(queue, history=history, cluster=history.machines.cluster) for queue in queues]
-    return Calibration(history, tuple(queues), limits, suspected, broken)
+    for queue in queues:
+        queue.history = history  # which now has the limits
+    return Calibration(history, queues, limits, suspected, broken)
 
 
 def by_row(history: History, workload: Workload, wait_s: Floats) -> Floats:
@@ -142,11 +137,8 @@ def schedulers(calibration: Calibration, pool: int, rows: Mask) -> dict[Policy, 
     """
     history, jobs = calibration.history, calibration.workload
     if exported := history.policy.scheduler:
-        rest = {
-            "tiers": history.by_qos(history.policy.tiers),
-            "checkpoint_s": 0 if history.checkpoints else np.inf,
-        }
-        return {"site": replace(history.machines.cluster, **exported, **rest)}  # type: ignore[arg-type]
+        tiers, checkpoint_s = history.by_qos(history.policy.tiers), 0 if history.checkpoints else np.inf
+        return {"site": replace(history.machines.cluster, **exported, tiers=tiers, checkpoint_s=checkpoint_s)}
     own = np.flatnonzero(jobs.pool == pool)
     first = min(int(rows[jobs.origin[own]].argmax()), max(len(own) - Thresholds.calibration_jobs, 0))
     jobs = jobs.take(own[first : first + Thresholds.calibration_jobs])
@@ -170,7 +162,7 @@ def schedulers(calibration: Calibration, pool: int, rows: Mask) -> dict[Policy, 
 
     def variant(policy: Policy, chosen: frozenset[int]) -> Cluster:
         settings = {name: value for index in sorted(chosen) for name, value in options[index].items()}
-        return replace(base, policy=policy, **settings)  # type: ignore[arg-type]
+        return replace(base, policy=policy, **settings)
 
     def closest(policy: Policy) -> tuple[float, Cluster]:
         chosen: frozenset[int] = frozenset()
@@ -187,9 +179,9 @@ def schedulers(calibration: Calibration, pool: int, rows: Mask) -> dict[Policy, 
     return {cluster.policy: cluster for _, cluster in ranked} | ruled_out
 
 
-def _options(calibration: Calibration, base: Cluster, jobs: Workload) -> list[dict[str, object]]:
+def _options(calibration: Calibration, base: Cluster, jobs: Workload) -> list[dict[str, Any]]:
     """What the record does not show outright. Each is tried in turn, and kept if it comes closer."""
-    history, options = calibration.history, list[dict[str, object]]()
+    history, options = calibration.history, list[dict[str, Any]]()
     if yielding := frozenset(history.groups("qos", history.best_effort)):
         options.append({"preemptible": yielding})
     if base.tiers and not history.policy.tiers:
@@ -203,27 +195,10 @@ def _options(calibration: Calibration, base: Cluster, jobs: Workload) -> list[di
     return options
 
 
-def _matters(option: dict[str, object], policy: Policy) -> bool:
+def _matters(option: dict[str, Any], policy: Policy) -> bool:
     if "max_age_s" in option:
         return policy == "fairshare"
     return "reservations" not in option or policy in ("backfill", "fairshare")
-
-
-def _run_to_the_end(history: History, jobs: Workload) -> Floats:
-    """A job that is still running uses as much of its time limit as the finished ones that got as far.
-
-    On more GPUs it would start sooner, and what the export cut off would fall within the record.
-    """
-    running = (history.jobs["state"] == "running").fill_null(False).to_numpy()
-    run_s, limited = jobs.run_s.copy(), ~np.isnan(jobs.limit_s)
-    unit_s = np.where(limited, jobs.limit_s, 1)
-    for alike in (limited, ~limited) if running.any() else ():
-        used = np.sort((jobs.run_s / unit_s)[alike & history.started & ~running])
-        means = np.cumsum(used[::-1])[::-1] / np.arange(len(used), 0, -1)
-        rows = np.flatnonzero(alike & running)
-        expected = np.append(means, 0)[np.searchsorted(used, run_s[rows] / unit_s[rows])]
-        run_s[rows] = np.maximum(run_s[rows], np.fmin(expected * unit_s[rows], jobs.limit_s[rows]))
-    return run_s
 
 
 def _passed_by_twin(history: History) -> Mask:

@@ -1,8 +1,10 @@
-"""The job record of pools that could lend each other GPUs, as arrays."""
+"""The job record of pools that could lend each other GPUs, as arrays, with the run times that it lacks."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,7 +22,7 @@ from gpukit._thresholds import Thresholds
 
 # Later jobs still compete with those selected, for as long as these may be waiting.
 _LOOK_AHEAD = "interval 7 days"
-_LABELS = ("user_name", "account", "qos", "state", "reason", "queue")
+_LABELS = pl.col("user_name", "account", "qos", "state", "reason", "queue")
 _NAME_COLUMNS = dict(zip(GROUPS, ("user_name", "account", "qos"), strict=True))
 
 
@@ -55,8 +57,18 @@ class History:
         return self.waited_until_s - self.asked.queued_s
 
     @cached_property
+    def gpu_hours(self) -> Floats:
+        """Of the work asked for. A job whose run time cannot be estimated adds nothing."""
+        return np.nan_to_num(self.asked.gpus * self.asked.run_s / 3600)
+
+    @cached_property
     def late(self) -> Mask:
         return self.wait_s > self.site.target.wait_s
+
+    @property
+    def start_margin_s(self) -> float:
+        """GPUs that were free for less than this were on their way from one job to the next."""
+        return 2 * self.machines.cluster.latency_s + 1
 
     @cached_property
     def week(self) -> Ints:
@@ -74,8 +86,8 @@ class History:
         rules, asked = self.policy.scheduler.get("preemption"), self.asked
         if rules is None:
             return pl.DataFrame({"resumed": np.zeros(len(asked), bool)})
-        yields = pl.Series(rules.allowed.any(axis=0)[rules.grade[asked.role]])
-        cut = (pl.col("state").is_in(["preempted", "requeued"]) & yields).fill_null(False)
+        yields = rules.allowed.any(axis=0)[rules.grade[asked.role]]
+        cut = self.having("state", "preempted", "requeued") & yields
         ran_s, finished = pl.col("ran_s"), (~pl.col("cut") & pl.col("started")).last()
         # A job that was preempted for good is taken to have had as long to go as a job usually runs.
         usual_s = ran_s.filter(~pl.col("cut") & pl.col("started")).mean().fill_null(0)
@@ -83,19 +95,11 @@ class History:
             "job_id", "attempt", cut=cut, started=self.started, ran_s=np.where(self.started, asked.run_s, 0)
         )
         attempts = attempts.with_row_index().sort("job_id", "attempt")
-        return (
-            attempts.with_columns(
-                resumed=pl.col("cut").shift(fill_value=False).over("job_id"), usual_s=usual_s
-            )
-            .with_columns(chain=(~pl.col("resumed")).cum_sum())
-            .with_columns(
-                finished=finished.over("chain"),
-                last_s=ran_s.last().over("chain"),
-                longest_s=ran_s.max().over("chain"),
-                total_s=ran_s.sum().over("chain"),
-            )
-            .sort("index")
-        )
+        attempts = attempts.with_columns(resumed=pl.col("cut").shift(fill_value=False).over("job_id"))
+        chain = (~pl.col("resumed")).cum_sum()
+        whole = {"finished": finished, "last_s": ran_s.last(), "longest_s": ran_s.max(), "sum_s": ran_s.sum()}
+        by_chain = {name: figure.over("chain") for name, figure in whole.items()}
+        return attempts.with_columns(chain=chain, usual_s=usual_s).with_columns(**by_chain).sort("index")
 
     @cached_property
     def checkpoints(self) -> bool:
@@ -111,10 +115,26 @@ class History:
         """As `asked`, but a preempted attempt has all of its job's work."""
         if "cut" not in (jobs := self._attempts).columns:
             return self.asked
-        work_s = jobs["total_s" if self.checkpoints else "longest_s"].to_numpy()
+        work_s = jobs["sum_s" if self.checkpoints else "longest_s"].to_numpy()
         guess_s = np.fmax(np.fmin(work_s + jobs["usual_s"].to_numpy(), self.asked.limit_s), work_s)
         work_s = np.where(jobs["finished"], work_s, guess_s)
         return replace(self.asked, run_s=np.where(jobs["cut"], work_s, self.asked.run_s))
+
+    def expected_run_s(self) -> Floats:
+        """Of whole jobs. One still running uses as much of its limit as the finished ones that got as far.
+
+        On more GPUs it would start sooner, and what the export cut off would fall within the record.
+        """
+        jobs, running = self.whole_jobs, self.having("state", "running")
+        run_s, limited = jobs.run_s.copy(), ~np.isnan(jobs.limit_s)
+        unit_s = np.where(limited, jobs.limit_s, 1)
+        for alike in (limited, ~limited) if running.any() else ():
+            used = np.sort((jobs.run_s / unit_s)[alike & self.started & ~running])
+            means = np.cumsum(used[::-1])[::-1] / np.arange(len(used), 0, -1)
+            rows = np.flatnonzero(alike & running)
+            expected = np.append(means, 0)[np.searchsorted(used, run_s[rows] / unit_s[rows])]
+            run_s[rows] = np.maximum(run_s[rows], np.fmin(expected * unit_s[rows], jobs.limit_s[rows]))
+        return run_s
 
     @cached_property
     def best_effort_classes(self) -> dict[str, list[str]]:
@@ -128,13 +148,18 @@ class History:
         """The pool's selected jobs that the target is about."""
         return self.selected & ~self.best_effort & (self.asked.pool == pool)
 
+    def ran_in(self, pool: int) -> Mask:
+        """The pool's jobs that started, whether or not they are selected."""
+        return self.started & (self.asked.pool == pool)
+
+    def having(self, column: str, *values: str) -> Mask:
+        return self.jobs[column].is_in(values).fill_null(False).to_numpy()
+
     def groups(self, kind: str, rows: Mask) -> dict[int, str]:
         """The number and name of each user, account or QOS among the rows."""
         numbers, firsts = np.unique(getattr(self.asked, kind)[rows], return_index=True)
         names = self.jobs[_NAME_COLUMNS[kind]].gather(np.flatnonzero(rows)[firsts])
-        return {
-            number: name for number, name in zip(numbers.tolist(), names, strict=True) if name is not None
-        }
+        return {n: name for n, name in zip(numbers.tolist(), names, strict=True) if name is not None}
 
     def by_qos(self, values: Mapping[str, int]) -> dict[int, int]:
         """By the number of each QOS, in place of its name."""
@@ -143,18 +168,17 @@ class History:
 
     def costliest(self, column: str, hours: Floats, limit: int | None = 20) -> tuple[str, ...]:
         """The values of a column of `jobs` that have the most of `hours`."""
-        ranked = (
-            self.jobs.select(name=column, hours=pl.Series(hours))
-            .filter(pl.col("hours") > 0, pl.col("name").is_not_null())
-            .group_by("name")
-            .sum()
-            .sort("hours", "name", descending=[True, False])
-        )
-        return tuple(ranked["name"][:limit])
+        rows = self.jobs.select(name=column, hours=pl.Series(hours)).filter(pl.col("hours") > 0)
+        totals = rows.drop_nulls("name").group_by("name").sum()
+        return tuple(totals.sort("hours", "name", descending=[True, False])["name"][:limit])
 
-    def with_cluster(self, **settings: object) -> "History":
-        cluster = replace(self.machines.cluster, **settings)  # type: ignore[arg-type]
+    def with_cluster(self, **settings: Any) -> "History":
+        cluster = replace(self.machines.cluster, **settings)
         return replace(self, machines=replace(self.machines, cluster=cluster))
+
+
+def as_dates(days: Ints) -> list[date]:
+    return days.astype("datetime64[D]").tolist()
 
 
 def siblings(scope: Scope, cluster: str, pool: str, basis: str = "jobs") -> tuple[str, ...]:
@@ -176,6 +200,7 @@ def siblings(scope: Scope, cluster: str, pool: str, basis: str = "jobs") -> tupl
 
 
 def load_history(scope: Scope, cluster: str, pools: tuple[str, ...]) -> History:
+    scope = scope.narrow(cluster=cluster)
     until, job = scope.selection.until, "using (cluster, job_id, attempt)"
     sql = f"""select job_id, attempt, user_name, account, qos, state, reason, priority,
     split_part(queue, ',', 1) as queue, requested_gpus, gpus, gpu_model, pool_index,
@@ -202,11 +227,11 @@ order by log_order, job_id, attempt"""
     roles = rows.select(*traits, key=key).filter(key.is_first_distinct()).sort(traits)
     role = key.replace_strict(roles["key"], range(len(roles))).to_numpy()
     policy = load_policy(scope, cluster, pools, [Role(*each) for each in roles.select(traits).iter_rows()])
-    columns = ("queued_s", "gpus", "limit_s", "nodes", "cpus", "mem_mib", "give_up_s")
     asked = Workload.of(
-        **{name: rows[name].to_numpy() for name in columns},
+        rows["queued_s"],
+        rows["run_s"].clip(0),
+        **rows["gpus", "limit_s", "nodes", "cpus", "mem_mib", "give_up_s"].to_dict(),
         **{kind: numbers[role] for kind, numbers in _number_groups(roles)},
-        run_s=rows["run_s"].clip(0).to_numpy(),
         pool=rows["pool_index"],
         role=role,
     )
@@ -216,9 +241,7 @@ order by log_order, job_id, attempt"""
         cluster=cluster,
         pools=pools,
         site=scope.site_of(cluster),
-        jobs=rows.select(
-            "job_id", "attempt", "priority", "requested_gpus", pl.col(*_LABELS).cast(pl.Categorical)
-        ),
+        jobs=rows.select("job_id", "attempt", "priority", "requested_gpus", _LABELS.cast(pl.Categorical)),
         asked=asked,
         start_s=start_s,
         waited_until_s=rows["waited_until_s"].to_numpy(),

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from gpukit._replay.history import History
-from gpukit._replay.waiting import Queue, held_under, start_margin_s
+from gpukit._replay.waiting import Queue, held_under
 from gpukit._replay.world import GROUPS, Floats, Limit, Mask
 from gpukit._thresholds import Thresholds
 
@@ -30,23 +30,21 @@ def broken_share(history: History, limit: Limit) -> float:
     return float(((jobs if limit.unit == "jobs" else gpus) > limit.level + 1e-4).sum() / max(len(jobs), 1))
 
 
-def find_limits(queue: Queue, pool: int, stated: list[Limit]) -> tuple[list[Limit], list[Limit]]:
+def find_limits(queue: Queue, stated: list[Limit]) -> tuple[list[Limit], list[Limit]]:
     """The stated ones, and each level that a group reaches, waits at beside free GPUs, and seldom passes.
 
     Where the jobs have reasons, those choose between levels that explain the same waiting. Where Slurm's
     limits were exported, it takes a reason to show one more. The second list has the levels that groups
     often wait at, but too seldom beside free GPUs to tell.
     """
-    history, found = queue.history, list(stated)
+    history = queue.history
+    stated = history.policy.binding_in(queue.pool, stated)
+    found = list(stated)
     if not len(queue.row):
         return found, []
     known = {(limit.kind, limit.name) for limit in stated if limit.basis == "declared"}
-    options = [
-        option
-        for option in _candidates(history, pool)
-        if (option.kind, option.name) not in known
-        and (option.basis == "reason" or not history.policy.scheduler)
-    ]
+    options = [each for each in _candidates(history, queue.pool) if (each.kind, each.name) not in known]
+    options = [each for each in options if each.basis == "reason" or not history.policy.scheduler]
     # Behind a job that does not fit, it may have been the scheduler that held it.
     clear = queue.total(queue.possible & ~queue.fits & ~queue.at(*found, *options)) == 0
     open_cases = queue.fits & ~queue.at(*found)
@@ -66,12 +64,8 @@ def find_limits(queue: Queue, pool: int, stated: list[Limit]) -> tuple[list[Limi
     # A group that may take nearly all of the pool stops there with or without a quota.
     unbound = ~queue.at(*found)
     quotas = (option for option in options if option.kind != "user" and option.unit == "gpus")
-    return found, [
-        quota
-        for quota in quotas
-        if (queue.at(quota) & unbound & (quota.level + queue.gpus <= queue.installed)).mean()
-        >= Thresholds.suspected_quota_share
-    ]
+    waited = {q: (queue.at(q) & unbound & (q.level + queue.gpus <= queue.installed)).mean() for q in quotas}
+    return found, [quota for quota, share in waited.items() if share >= Thresholds.suspected_quota_share]
 
 
 def _held_at_starts(history: History, limit: Limit, rows: Mask) -> tuple[Floats, Floats]:
@@ -86,18 +80,14 @@ def _held_at_starts(history: History, limit: Limit, rows: Mask) -> tuple[Floats,
 def _candidates(history: History, pool: int) -> Iterator[Limit]:
     """A possible limit on jobs and on GPUs, for all users alike and for each account and QOS."""
     own, policy = history.asked.pool == pool, history.policy
-    ran = own & history.started
-    reasons = history.jobs.select(pl.col("reason").cast(pl.String), role=history.asked.role).unique()
+    ran, reason = history.ran_in(pool), pl.col("reason").cast(pl.String)
+    reasons = history.jobs.select(reason, role=history.asked.role).unique()
     for kind in GROUPS:
         names: list[str | None] = [*history.groups(kind, own & history.late).values()]
         if kind == "user":
             names = [None] if np.ptp(history.asked.user[own]) else []
-        named = {
-            unit: set(
-                reasons.filter(pl.col("reason").str.contains(f"(?i)^({_REASONS[kind, unit]})$"))["role"]
-            )
-            for unit in ("gpus", "jobs")
-        }
+        patterns = {unit: f"(?i)^({_REASONS[kind, unit]})$" for unit in ("gpus", "jobs")}
+        named = {unit: set(reasons.filter(reason.str.contains(p))["role"]) for unit, p in patterns.items()}
         for name in names:
             roles = policy.having(pool=pool, **({kind: name} if name else {}))
             members = np.isin(history.asked.role, roles)
@@ -124,7 +114,7 @@ def overtook(history: History, starters: Mask, waiters: Mask) -> Mask:
     """By row: the starters that started while an older job of the waiters went on waiting."""
     order = np.flatnonzero(waiters)[np.argsort(history.asked.queued_s[waiters], kind="stable")]
     latest = np.concatenate([[-np.inf], np.maximum.accumulate(history.waited_until_s[order])])
-    margin_s = start_margin_s(history.machines.cluster)
+    margin_s = history.start_margin_s
     older = np.searchsorted(history.asked.queued_s[order], history.asked.queued_s - margin_s)
     return starters & (latest[older] > history.start_s + margin_s)
 

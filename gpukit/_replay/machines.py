@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -65,9 +66,8 @@ from (select *, short_host(host) as short_name from _gpu_hosts) left join (
     exported = policy.settings.as_of is not None
     if exported:
         switches = by_host("switch", "topology", "level = 0").unique("short_name", keep="first")
-        hosts = hosts.join(switches, on="short_name", how="left").with_columns(
-            rack=pl.coalesce("switch", "rack")
-        )
+        hosts = hosts.join(switches, on="short_name", how="left")
+        hosts = hosts.with_columns(rack=pl.coalesce("switch", "rack"))
     sizes = scope.frame(
         f"select pool, epoch(since) as since_s, gpus, gpus_per_node from capacity where {where} "
         "and gpus is not null order by since nulls first"
@@ -83,13 +83,8 @@ from (select *, short_host(host) as short_name from _gpu_hosts) left join (
         _pool_nodes(hosts.filter(pool=pool), sizes.filter(pool=pool), size).with_columns(pool_index=index)
         for index, (pool, size) in enumerate(zip(pools, node_sizes, strict=True))
     ).with_row_index("node")
-    nodes = Nodes.of(
-        table["gpus"].to_numpy(),
-        cpus=table["cpus"],
-        mem_mib=table["mem_mib"],
-        pool=table["pool_index"],
-        rack=table["rack"].rank("dense").cast(pl.Int64).fill_null(-1),
-    )
+    rack = table["rack"].rank("dense").cast(pl.Int64).fill_null(-1)
+    nodes = Nodes.of(*table["gpus", "cpus", "mem_mib", "pool_index"], rack=rack)
     absences = (_absences(nodes, i, sizes.filter(pool=pool)) for i, pool in enumerate(pools))
     named = table.select("node", "short_name")
     stays = stays.join(named, on="short_name")
@@ -201,20 +196,18 @@ def _out_of_service(events: pl.DataFrame, named: pl.DataFrame, nodes: Nodes, sta
     if events.is_empty():
         return Spells.of()
     stays = stays.sort("start_s").select("node", "start_s", clear_s=pl.col("end_s").cum_max().over("node"))
-    nearest = {"left_on": "probe_s", "right_on": "start_s", "by": "node", "check_sortedness": False}
+    nearest: Any = {"left_on": "probe_s", "right_on": "start_s", "by": "node", "check_sortedness": False}
+    out, back = pl.max_horizontal("since_s", "clear_s"), pl.min_horizontal("until_s", "start_s")
     events = (
         events.with_columns(probe_s=pl.col("since_s") + _CLOCK_SLACK_S)
         .sort("probe_s")
-        .join_asof(stays, **nearest)  # type: ignore[arg-type]
+        .join_asof(stays, **nearest)
         .drop("start_s")
-        .join_asof(stays.drop("clear_s"), strategy="forward", **nearest)  # type: ignore[arg-type]
-        .select(
-            "node", out=pl.max_horizontal("since_s", "clear_s"), back=pl.min_horizontal("until_s", "start_s")
-        )
-        .filter(pl.col("back") > pl.col("out"))
+        .join_asof(stays.drop("clear_s"), strategy="forward", **nearest)
+        .filter(back > out)
     )
     node = _ints(events["node"])
-    return Spells.of(node, events["out"], events["back"], gpus=nodes.gpus[node])
+    return Spells.of(node, *events.select(out, back), gpus=nodes.gpus[node])
 
 
 def _neighbours(scope: Scope, cluster: str, named: pl.DataFrame) -> Spells:
@@ -226,4 +219,4 @@ def _neighbours(scope: Scope, cluster: str, named: pl.DataFrame) -> Spells:
 ) join named using (host) order by all""",
         named=named,
     )
-    return Spells.of(jobs["node"], jobs["start_s"], jobs["end_s"], cpus=jobs["cpus"], mem_mib=jobs["mem_mib"])
+    return Spells.of(*jobs["node", "start_s", "end_s"], cpus=jobs["cpus"], mem_mib=jobs["mem_mib"])

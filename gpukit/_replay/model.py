@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,12 +13,10 @@ from numpy.typing import NDArray
 
 from gpukit._replay.calibration import Calibration, in_parallel
 from gpukit._replay.changes import Change, World, apply, lines, resize
-from gpukit._replay.history import History
 from gpukit._replay.outcomes import by_role, effects
 from gpukit._replay.simulate import replay
-from gpukit._replay.trust import Fit, Trust, grade_replays, without_longest
-from gpukit._replay.waiting import Queue
-from gpukit._replay.world import Floats, Ints, Limit, Mask
+from gpukit._replay.trust import Fit, Trust, without_longest
+from gpukit._replay.world import Floats, Ints, Mask
 from gpukit._thresholds import Thresholds
 
 Progress = Callable[[int, int, str], None]
@@ -88,62 +86,34 @@ class _Replay(NamedTuple):
     wait_s: Floats  # by job of the changed workload
 
 
-@dataclass(frozen=True)
 class Model:
-    calibration: Calibration
-    pool: int
-    trust: Trust
-    gpus: float  # on hand
-    constant: bool  # whether it had those throughout
-    rejected: Fit | None = None  # the exported policy, where the record contradicts it
-    _replays: dict[object, _Replay] = field(default_factory=dict)
-    _forecasts: dict[object, Forecast] = field(default_factory=dict)
-    _shaken: dict[int, Floats] = field(default_factory=dict)
+    """`gpus` are those on hand, which the pool had throughout if it is `constant`."""
 
-    @classmethod
-    def of(
-        cls, calibration: Calibration, pool: int, gpus: float, *, constant: bool, overfull: bool
-    ) -> "Model":
-        """Under the exported policy, unless that cannot give the record's waits and an inferred one can."""
+    def __init__(self, calibration: Calibration, pool: int, gpus: float, *, constant: bool, overfull: bool):
         _report(0, 0, "Fitting a replay to the record (the first one ever takes 10 s to compile)")
-        trust = grade_replays(calibration, pool, overfull)
-        if calibration.history.policy.scheduler and trust.grade == "red" and not overfull:
-            inferred = calibration.without_export()
-            if (second := grade_replays(inferred, pool, overfull)).tested:
-                return cls(inferred, pool, second, gpus, constant, trust.fits[0])
-            return cls(calibration, pool, trust, gpus, constant, trust.fits[0])
-        return cls(calibration, pool, trust, gpus, constant)
-
-    @property
-    def history(self) -> History:
-        return self.calibration.history
-
-    @property
-    def queue(self) -> Queue:
-        return self.calibration.queues[self.pool]
-
-    @property
-    def limits(self) -> list[Limit]:
-        return self.calibration.limits[self.pool]
-
-    @property
-    def target(self) -> float:
-        return self.history.site.target.share
-
-    @cached_property
-    def node_size(self) -> float:
-        return self.history.machines.cluster.node_size(self.pool)
-
-    @cached_property
-    def scored(self) -> Mask:
-        """The jobs that the target is about: those that started, or waited past it."""
-        return self.history.covered(self.pool) & (self.history.started | self.history.late)
-
-    @cached_property
-    def incurable(self) -> Mask:
-        """Late jobs that no change would help: they were held, or were never fit to replay."""
-        replayed = np.bincount(self.calibration.workload.origin, minlength=len(self.scored)) > 0
-        return self.calibration.held | (self.history.late & ~replayed & ~self.history.resumed)
+        self.pool, self.gpus, self.constant = pool, gpus, constant
+        self.trust = Trust(calibration, pool, overfull)
+        # An exported policy that cannot give the record's waits makes way for an inferred one that can.
+        self.rejected: Fit | None = None
+        if calibration.history.policy.scheduler and self.trust.grade == "red" and not overfull:
+            self.rejected, inferred = self.trust.best, calibration.without_export()
+            if (second := Trust(inferred, pool, overfull)).tested:
+                calibration, self.trust = inferred, second
+        self.calibration, self.queue = calibration, calibration.queues[pool]
+        self.history = history = calibration.history
+        self.limits, self.target = calibration.limits[pool], history.site.target.share
+        self.node_size = history.machines.cluster.node_size(pool)
+        # The target is about the jobs that started, or waited past it.
+        self.scored = history.covered(pool) & (history.started | history.late)
+        self.late = self.scored & history.late
+        # No change would help the late jobs that were held, or were never fit to replay.
+        replayed = np.bincount(calibration.workload.origin, minlength=len(self.scored)) > 0
+        self.incurable = calibration.held | (history.late & ~replayed & ~history.resumed)
+        # The share of jobs that must be curable, for the target to be worth aiming at.
+        self._reachable = min(self.target + Thresholds.reach_share, (1 + self.target) / 2)
+        self._replays: dict[object, _Replay] = {}
+        self._forecasts: dict[object, Forecast] = {}
+        self._shaken: dict[int, Floats] = {}
 
     @cached_property
     def unexplained_share(self) -> float:
@@ -156,27 +126,22 @@ class Model:
         """Whether unexplained jobs alone would keep the pool from its target."""
         return bool(1 - self.unexplained_share < self._reachable)
 
-    @property
-    def _reachable(self) -> float:
-        """The share of jobs that must be curable, for the target to be worth aiming at."""
-        return min(self.target + Thresholds.reach_share, (1 + self.target) / 2)
-
     def world(self, changes: Changes = (), gpus: float | None = None, fit: Fit | None = None) -> World:
-        workload, cluster = self.calibration.workload, (fit or self.trust.fits[0]).cluster
+        workload, cluster = self.calibration.workload, (fit or self.trust.best).cluster
         if gpus is not None:
             workload, cluster = resize(self.pool, gpus)(workload, cluster)
         return apply(changes, workload, cluster)
 
     def effects(self, changes: Changes = (), gpus: float | None = None) -> pl.DataFrame:
         """Who gains and who loses, under the policy that fits best."""
-        return effects(self.history, self.trust.fits[0].by_role, self._best(changes, gpus).by_role, self.pool)
+        best = self.trust.best
+        return effects(self.history, best.by_role, self._kept(best, changes, gpus).by_role, self.pool)
 
     def waits(self, changes: Changes = (), gpus: float | None = None) -> tuple[World, Floats]:
         """The changed world and the wait of each job in it, under the policy that fits best."""
-        return self.world(changes, gpus), self._best(changes, gpus).wait_s
+        return self.world(changes, gpus), self._kept(self.trust.best, changes, gpus).wait_s
 
-    def _best(self, changes: Changes, gpus: float | None) -> _Replay:
-        fit = self.trust.fits[0]
+    def _kept(self, fit: Fit, changes: Changes, gpus: float | None) -> _Replay:
         return self._replays.get(self._key(fit, changes, gpus)) or self._replay(fit, changes, gpus)
 
     def lines(self, changes: Changes) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -187,29 +152,23 @@ class Model:
 
     def forecast(self, changes: Changes = (), gpus: float | None = None) -> Forecast:
         """The record, moved by what the change does to the replay. Held jobs stay late."""
-        if (key := self._key(self.trust.fits[0], changes, gpus)) not in self._forecasts:
+        if (key := self._key(self.trust.best, changes, gpus)) not in self._forecasts:
             self._forecasts[key] = self._forecast(changes, gpus)
         return self._forecasts[key]
 
     def _forecast(self, changes: Changes, gpus: float | None) -> Forecast:
         self.prepare([(changes, gpus)])
-        history, limits, rows = self.history, self.history.site.thresholds, self._rows(changes)
-        pairs = [
-            (self._replays[self._key(fit, (), None)], self._replays[self._key(fit, changes, gpus)])
-            for fit in self.trust.used
-        ]
+        history, rows = self.history, self._rows(changes)
+        pairs = [(self._kept(fit, (), None), self._kept(fit, changes, gpus)) for fit in self.trust.used]
         promised, hoped, ceiling = self._expected(pairs, rows)
         met = self._shares(~history.late, rows) >= self.target
-        allowed_s = [before.large_wait_s * limits.starved_wait_ratio for before, _ in pairs]
+        ratio, slack_s = history.site.thresholds.starved_wait_ratio, history.site.target.wait_s
         return Forecast(
             share=round(float(self._expected(pairs, rows, started_only=True)[0][0]), 9),
             promised=promised,
             hoped=hoped,
             goal=np.where((ceiling >= self._reachable) | met, self.target, self.target * ceiling),
-            starves=any(
-                after.large_wait_s > allowed + history.site.target.wait_s
-                for (_, after), allowed in zip(pairs, allowed_s, strict=True)
-            ),
+            starves=any(new.large_wait_s > ratio * old.large_wait_s + slack_s for old, new in pairs),
         )
 
     def _expected(
@@ -254,12 +213,9 @@ class Model:
             sums = by_role(history, world, outcome, self.pool)
         origin, wait_s = origin[~np.isnan(wait_s)], wait_s[~np.isnan(wait_s)]
         copies = np.bincount(origin, minlength=len(self.scored))
-        on_time = np.bincount(origin, wait_s <= history.site.target.wait_s, len(copies)) / np.where(
-            copies, copies, np.nan
-        )
-        large = np.minimum(
-            wait_s[(self._large & self._rows(changes))[origin]], np.ptp(history.waited_until_s)
-        )
+        punctual = np.bincount(origin, wait_s <= history.site.target.wait_s, len(copies))
+        on_time = punctual / np.where(copies, copies, np.nan)
+        large = wait_s[(self._large & self._rows(changes))[origin]].clip(max=np.ptp(history.waited_until_s))
         in_record = history.asked.queued_s[origin] + wait_s <= history.waited_until_s.max()
         return _Replay(
             on_time=np.where(self.incurable, 0, on_time).astype(np.float16),
@@ -297,20 +253,15 @@ class Model:
         weeks, week = np.unique(history.week[scored], return_inverse=True)
         cell = np.zeros(len(scored), np.int64)
         cell[scored] = 2 * week + ~without_longest(history.wait_s[scored], limits.longest_waits_share)
-        drawn = np.random.default_rng(0).multinomial(
-            len(weeks), [1 / len(weeks)] * len(weeks), limits.resamples
-        )
-        return cell, np.vstack(
-            [np.ones(2 * len(weeks)), np.tile([1, 0], len(weeks)), drawn.repeat(2, axis=1)]
-        )
+        count = len(weeks)
+        drawn = np.random.default_rng(0).multinomial(count, [1 / count] * count, limits.resamples)
+        return cell, np.vstack([np.ones(2 * count), np.tile([1, 0], count), drawn.repeat(2, axis=1)])
 
     def _shares(self, on_time: NDArray[Any], rows: Mask) -> Floats:
         """For each shake. A job that a change took away is left out."""
         if (key := hash((on_time.tobytes(), rows.tobytes()))) not in self._shaken:  # most come up every time
-            (cell, weights), rows = self._shakes, rows & ~np.isnan(on_time)
-            good, every = (
-                weights @ np.bincount(cell[rows], w, len(weights.T)) for w in (on_time[rows], None)
-            )
+            (cell, weights), own = self._shakes, rows & ~np.isnan(on_time)
+            good, every = (weights @ np.bincount(cell[own], w, len(weights.T)) for w in (on_time[own], None))
             self._shaken[key] = np.divide(good, every, out=np.ones(len(every)), where=every > 0)
         return self._shaken[key]
 
@@ -329,18 +280,18 @@ def _promise(
     too, in proportion to the queueing that is left, so a gain is reduced by a margin for them.
     """
     gain, left = changed - plain, _in_proportion(changed, plain, explained)
-    cautious = (
-        gain * np.minimum(_in_proportion(recorded, plain, explained), 1) - Thresholds.caution * wrong * left
-    )
-    share = recorded + np.where(gain > 0, np.maximum(cautious, 0), gain)
-    return _capped(share, recorded, np.maximum(changed, share) * free)
+    scaled = gain * np.minimum(_in_proportion(recorded, plain, explained), 1)
+    cautious = np.maximum(scaled - Thresholds.caution * wrong * left, 0)
+    return _moved(recorded, np.where(gain > 0, cautious, gain), changed, free)
 
 
 def _hope(recorded: Floats, plain: Floats, changed: Floats, explained: Floats, free: float) -> Floats:
     gain = changed - plain
-    share = recorded + np.where(gain > 0, gain * _in_proportion(recorded, plain, explained), gain)
-    return _capped(share, recorded, np.maximum(changed, share) * free)
+    scaled = gain * _in_proportion(recorded, plain, explained)
+    return _moved(recorded, np.where(gain > 0, scaled, gain), changed, free)
 
 
-def _capped(share: Floats, recorded: Floats, cap: Floats) -> Floats:
-    return np.clip(np.minimum(share, np.maximum(cap, recorded)), 0, 1)
+def _moved(recorded: Floats, gain: Floats, changed: Floats, free: float) -> Floats:
+    """The record with a gain, which cannot pass the share of jobs that are `free` of hidden holds."""
+    cap = np.maximum(np.maximum(changed, recorded + gain) * free, recorded)
+    return np.clip(np.minimum(recorded + gain, cap), 0, 1)

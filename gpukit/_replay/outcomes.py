@@ -14,7 +14,7 @@ def _own_jobs(history: History, world: World, pool: int) -> Ints:
     workload, cluster = world
     first = np.full(len(history.asked), -1)
     first[workload.origin[::-1]] = np.arange(len(workload))[::-1]
-    rows = first[history.selected & history.started & (history.asked.pool == pool) & (first >= 0)]
+    rows = first[history.selected & history.ran_in(pool) & (first >= 0)]
     return rows[~np.isin(workload.qos[rows], list(cluster.preemptible))]
 
 
@@ -63,14 +63,10 @@ def effects(history: History, before: Floats, after: Floats, pool: int) -> pl.Da
 
     A change is scaled down where the replay has more to cure, or more to spoil, than the record.
     """
-    own = history.selected & history.started & (history.asked.pool == pool)
+    own = history.selected & history.ran_in(pool)
     role, roles = history.asked.role[own], history.policy.roles
-    recorded = (
-        np.bincount(role, each, len(roles)) for each in (None, ~history.late[own], history.wait_s[own])
-    )
-    names = pl.DataFrame(
-        {kind: pl.Series([getattr(r, kind) for r in roles], dtype=pl.String) for kind in GROUPS}
-    )
+    recorded = (np.bincount(role, w, len(roles)) for w in (None, ~history.late[own], history.wait_s[own]))
+    names = pl.DataFrame({kind: [getattr(r, kind) for r in roles] for kind in GROUPS}).cast(pl.String)
     sums = pl.DataFrame(np.vstack([*recorded, *before, *after]).T)
     jobs, on_time, wait_s, old, old_on_time, old_s, old_lost, new, new_on_time, new_s, new_lost = (
         pl.sum(name) for name in sums.columns
@@ -82,6 +78,7 @@ def effects(history: History, before: Floats, after: Floats, pool: int) -> pl.Da
         return pl.when(part < whole).then(part / whole).otherwise(1)
 
     room = pl.when(gain > 0).then(at_most(1 - share, 1 - old_share)).otherwise(at_most(share, old_share))
+    scale = pl.when(longer_s < 0).then(at_most(mean_s, old_mean_s)).otherwise(1)
     return (
         names.hstack(sums)
         .unpivot(list(GROUPS), index=sums.columns, variable_name="kind", value_name="name")
@@ -91,8 +88,7 @@ def effects(history: History, before: Floats, after: Floats, pool: int) -> pl.Da
             on_time_share=share,
             mean_wait_s=mean_s,
             on_time_change=gain * room,
-            mean_wait_change_s=longer_s
-            * pl.when(longer_s < 0).then(at_most(mean_s, old_mean_s)).otherwise(1),
+            mean_wait_change_s=longer_s * scale,
             lost_gpu_hours_change=new_lost - old_lost,
         )
         .drop_nulls()

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpukit._replay.world import Limit, Preemption
 
 # Settings that only describe, or that decide at submission and so have already shaped the record.
@@ -34,6 +36,7 @@ class Role(NamedTuple):
 
 @dataclass(frozen=True)
 class SitePolicy:
+    settings: "Settings"
     roles: tuple[Role, ...]
     accounts: tuple[tuple[str, ...], ...]  # by role: the accounts that it counts towards, from the top down
     limits: tuple[Limit, ...] = ()
@@ -41,7 +44,6 @@ class SitePolicy:
     # Fields of `Cluster`, where the order of the queue was exported too.
     scheduler: Mapping[str, Any] = field(default_factory=dict)
     dormant: Preemption | None = None  # who would preempt whom, were it turned on
-    settings: "Settings" = field(default_factory=lambda: Settings())
     not_modelled: tuple[str, ...] = ()
 
     def having(self, **values: object) -> tuple[int, ...]:
@@ -53,14 +55,15 @@ class SitePolicy:
         """The roles of an account, and of those below it."""
         return tuple(role for role, path in enumerate(self.accounts) if account in path)
 
+    def binding_in(self, pool: int, limits: Iterable[Limit]) -> list[Limit]:
+        own = set(self.having(pool=pool))
+        return [limit for limit in limits if not own.isdisjoint(limit.roles)]
+
     def names(self, kind: str) -> list[str]:
         """Of the users, accounts or QOS that have jobs."""
-        every = (
-            (n for path in self.accounts for n in path)
-            if kind == "account"
-            else (getattr(r, kind) for r in self.roles)
-        )
-        return sorted(set(filter(None, every)))
+        if kind == "account":
+            return sorted({name for path in self.accounts for name in path})
+        return sorted({getattr(role, kind) for role in self.roles} - {None, ""})
 
     def limit(self, kind: str, name: str | None, roles: Sequence[int], unit: str, level: float) -> Limit:
         """One on an account, a QOS or a user, or with no name on each user."""
@@ -70,25 +73,43 @@ class SitePolicy:
         setter = self.settings.setter(kind, setting, name=name) if name else ""
         return Limit(tuple(roles), unit, level, "user" if kind == "user" else None, kind, name, owner, setter)
 
+    def preemption(self, kind: str, pairs: Sequence[tuple[str, str, str]]) -> Preemption | None:
+        """From each QOS or partition with one that it may preempt, and how. None if no job could be."""
+        amount, modes = self.settings.amount, {victim.casefold(): mode for _, victim, mode in pairs}
+        own = [((role.qos if kind == "qos" else role.queue) or "").casefold() for role in self.roles]
+        worth = "Priority" if kind == "qos" else "PriorityTier"
+        grades = sorted(set(own), key=lambda name: (amount(worth, kind, name), name))
+        listed = {(name.casefold(), victim.casefold()) for name, victim, _ in pairs}
+        allowed = np.array([[(a, b) in listed and (b, a) not in listed for b in grades] for a in grades])
+        requeues, usual_s = amount("JobRequeue", unset=1), amount("PreemptExemptTime")
+        rules = Preemption(
+            grade=np.array([grades.index(name) for name in own]),
+            allowed=allowed,
+            cancelled=np.array([not requeues or "CANCEL" in modes.get(name, "") for name in own]),
+            grace_s=np.array([amount("GraceTime", kind, name) for name in own]),
+            exempt_s=np.array([amount("PreemptExemptTime", "qos", r.qos, unset=usual_s) for r in self.roles]),
+            kind=kind,
+        )
+        return rules if allowed.any() else None
+
 
 class Settings:
     """Rows of `policy_settings`. It notes which were asked for, so that the rest can be named."""
 
-    def __init__(self, rows: Iterable[Mapping[str, Any]] = (), slurm: bool = True) -> None:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], slurm: bool) -> None:
         self.slurm = slurm
         self.rows: dict[tuple[str, ...], list[Mapping[str, Any]]] = defaultdict(list)
         self.asked: dict[tuple[str, ...], set[tuple[str, str | None]]] = defaultdict(set)
         for row in rows:
-            self.rows[_key(row["kind"], row["name"], row["user_name"], row["queue"])].append(row)
+            self.rows[thing_key(row["kind"], row["name"], row["user_name"], row["queue"])].append(row)
         self.as_of: datetime | None = max((rows[0]["as_of"] for rows in self.rows.values()), default=None)
 
     def find(self, setting: str, *thing: str | None, resource: str | None = None) -> list[Mapping[str, Any]]:
         """`thing` is a kind, a name, a user and a queue, as far as it has them; by default the scheduler."""
-        key, wanted = _key(*thing or ["scheduler"]), (setting.casefold(), resource)
+        key, wanted = thing_key(*thing or ["scheduler"]), (setting.casefold(), resource)
         self.asked[key].add(wanted)
-        return [
-            row for row in self.rows.get(key, ()) if (row["setting"].casefold(), row["resource"]) == wanted
-        ]
+        rows = self.rows.get(key, ())
+        return [row for row in rows if (row["setting"].casefold(), row["resource"]) == wanted]
 
     def text(self, setting: str, *thing: str | None) -> str:
         return next((row["value"] for row in self.find(setting, *thing)), "")
@@ -102,7 +123,7 @@ class Settings:
         return float(max((row["amount"] for row in plain or rows), default=unset))
 
     def has(self, *thing: str | None) -> bool:
-        return _key(*thing) in self.rows
+        return thing_key(*thing) in self.rows
 
     def accounts(self, role: Role) -> tuple[str, ...]:
         """From the top down. A job finds its quota by its LocalQueue in Kueue, and its queue in Volcano."""
@@ -142,5 +163,5 @@ class Settings:
                     yield f"{name} ({resource})" if resource else name
 
 
-def _key(*names: str | None) -> tuple[str, ...]:
+def thing_key(*names: str | None) -> tuple[str, ...]:
     return tuple((name or "").casefold() for name in (*names, None, None, None)[:4])

@@ -207,17 +207,17 @@ def _prioritize(
     jobs: Fields, workload: Workload, cluster: Cluster, priority: Priority, preempts: Mask
 ) -> None:
     """A job that may preempt goes before those it may preempt, whatever their points."""
-    points, role = np.zeros(len(workload)), workload.role
+    role = workload.role
+    points: Floats = np.zeros(len(role))
     jobs["association"], jobs["billing"] = workload.user + 1, workload.gpus
     if cluster.priority:
         sizes = 1, workload.gpus, workload.cpus, workload.mem_mib, jobs["nodes"]
-        points, jobs["billing"] = (
-            sum(
-                (rate[role] * size for rate, size in zip(table.T, sizes, strict=True) if rate.any()),
-                0 * points,
-            )
-            for table in (priority.points, priority.billing)
-        )
+
+        def total(table: Floats) -> Floats:
+            rates = zip(table.T, sizes, strict=True)
+            return sum((rate[role] * size for rate, size in rates if rate.any()), np.zeros(len(role)))
+
+        points, jobs["billing"] = total(priority.points), total(priority.billing)
         jobs["association"] = priority.association[role]
     for qos, tier in cluster.tiers.items():
         points[workload.qos == qos] += tier * priority.step

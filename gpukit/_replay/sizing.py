@@ -106,7 +106,7 @@ class Sweep:
     def _fewest(self) -> int:
         """The largest job must still fit."""
         model, history = self.model, self.model.history
-        largest = history.asked.gpus[history.started & (history.asked.pool == model.pool)].max()
+        largest = history.asked.gpus[history.ran_in(model.pool)].max()
         return math.ceil((min(largest, model.gpus) - model.gpus) / model.node_size)
 
     @cached_property
@@ -116,12 +116,12 @@ class Sweep:
         nodes = np.maximum(np.ceil(jobs.gpus / self.model.node_size), jobs.nodes)
         return int(held_over_time(jobs.queued_s, jobs.queued_s + jobs.run_s, nodes)[1].max(initial=1))
 
-    def added_gpus_held(self, gpus: float, edges_s: Floats) -> tuple[Floats, Floats]:
-        """With `gpus` in all, the mean and the most held on top of today's, between each pair of edges."""
+    def added_gpus_held(self, gpus: float, added: float, edges_s: Floats) -> tuple[Floats, Floats]:
+        """With `gpus` in all, the mean and the most held of the `added` ones, between each pair of edges."""
         model = self.model
         (jobs, cluster), wait_s = model.waits(self.changes, gpus)
         start_s = jobs.queued_s + wait_s
-        ran, added = np.isfinite(start_s), max(gpus - model.gpus, 0)
+        ran = np.isfinite(start_s)
         # Counted from the nodes, since a remedy may have merged other pools into this one.
         today = cluster.nodes.gpus[cluster.nodes.pool == model.pool].sum() - added
         # Each edge is an interval of nothing, so that a stretch of the curve starts there.

@@ -1,13 +1,13 @@
 """The recorded queue, looked at on evenly spaced moments: who waited, and what was free for them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from gpukit._replay.history import History
 from gpukit._replay.simulate import node_counts
-from gpukit._replay.world import Cluster, Floats, Ints, Limit, Mask, Spells
+from gpukit._replay.world import Floats, Ints, Limit, Mask, Spells
 from gpukit._thresholds import Thresholds
 
 # Bounds on the tables below. A larger history is looked at less often.
@@ -97,58 +97,58 @@ def held_under(
     return level(np.ones(len(ran))), level(history.asked.gpus[ran])
 
 
-@dataclass(frozen=True)
 class Queue:
-    """Arrays have a sighting for each waiting job at each moment: by moment, then first in line first."""
+    """Over the time in which a pool's selected jobs came and waited.
 
-    history: History
-    cluster: Cluster  # for its limits
-    at_s: Floats
-    step_s: float
-    moment: Ints
-    row: Ints
-    free: Floats  # GPUs in its pool
-    installed: Floats
-    down: Floats
-    lendable: Floats  # free in the other pools, and not asked for there
-    has_nodes: Mask  # enough nodes each had its share of GPUs free
-    has_room: Mask  # and the CPUs and memory too
-    maybe_scattered: Mask  # the record names no hosts, and the free GPUs may not have been on the same ones
-    _at_limit: dict[Limit, Ints] = field(default_factory=dict)
+    Arrays have a sighting for each waiting job at each moment: by moment, then first in line first.
+    """
 
-    @cached_property
-    def gpus(self) -> Floats:
-        return self.history.asked.gpus[self.row]
-
-    @cached_property
-    def possible(self) -> Mask:
-        return self.gpus <= self.installed
-
-    @cached_property
-    def fits(self) -> Mask:
-        return (self.gpus <= self.free + _SLACK) & self.has_room
+    def __init__(self, history: History, pool: int) -> None:
+        self.history, self.pool = history, pool
+        asked, until_s = history.asked, history.waited_until_s
+        own = np.flatnonzero(asked.pool == pool)
+        own = own[np.lexsort((asked.queued_s[own], history.best_effort[own]))]
+        self.at_s, self.step_s = _moments(history, own)
+        state = Occupancy(history, self.at_s, history.start_margin_s)
+        first = np.searchsorted(self.at_s, asked.queued_s[own] + state.margin_s)
+        counts = np.maximum(np.searchsorted(self.at_s, until_s[own] - state.margin_s) - first, 0)
+        moment = np.arange(counts.sum()) + np.repeat(first - np.cumsum(counts) + counts, counts)
+        order = np.argsort(moment, kind="stable")
+        self.moment, self.row = moment[order], np.repeat(own, counts)[order]
+        self.gpus = asked.gpus[self.row]
+        self.free = state.pool_free[self.moment, pool]
+        self.installed = state.by_pool(state.installed)[self.moment, pool]
+        self.down = state.by_pool(state.down)[self.moment, pool]
+        wanted = state.levels(asked.pool, len(history.pools), asked.queued_s, until_s, asked.gpus)
+        spare = np.maximum(state.pool_free - wanted, 0)
+        # Free in the other pools, and not asked for there.
+        self.lendable = (spare.sum(axis=1) - spare[:, pool])[self.moment]
+        enough_free = self.gpus <= self.free + _SLACK
+        self.has_nodes, self.has_room = _placeable(state, pool, self.moment, self.row, enough_free)
+        self.possible, self.fits = self.gpus <= self.installed, enough_free & self.has_room
+        # The record names no hosts, and the free GPUs may not have been on the same ones.
+        self.maybe_scattered = self.free < _surely_room(history, pool)[self.row]
+        self._at_limit: dict[Limit, Ints] = {}
 
     def at(self, *limits: Limit) -> Mask:
         """Starting it would have passed one of these."""
-        seen, margin_s = np.zeros(len(self.row), bool), start_margin_s(self.cluster)
+        seen, history, margin_s = np.zeros(len(self.row), bool), self.history, self.history.start_margin_s
         for limit in limits:
             if limit not in self._at_limit:
-                own = np.flatnonzero((limit.tallies(self.history.asked) >= 0)[self.row])
-                jobs, gpus = held_under(
-                    self.history, limit, self.row[own], self.at_s[self.moment[own]], margin_s
-                )
+                own = np.flatnonzero((limit.tallies(history.asked) >= 0)[self.row])
+                jobs, gpus = held_under(history, limit, self.row[own], self.at_s[self.moment[own]], margin_s)
                 wanted = jobs + 1 if limit.unit == "jobs" else gpus + self.gpus[own]
                 self._at_limit[limit] = own[(jobs > 0) & (wanted > limit.level + _SLACK)]
             seen[self._at_limit[limit]] = True
         return seen
 
     def at_limit_of(self, *kinds: str) -> Mask:
-        return self.at(*(limit for limit in self.cluster.limits if limit.kind in kinds))
+        return self.at(*(limit for limit in self.history.machines.cluster.limits if limit.kind in kinds))
 
     @cached_property
     def before_maintenance(self) -> Mask:
         """Its time limit reached into a reservation that had not begun."""
-        planned, now_s = self.cluster.maintenance, self.at_s[self.moment]
+        planned, now_s = self.history.machines.cluster.maintenance, self.at_s[self.moment]
         starts = np.append(np.sort(planned.start_s), np.inf)
         limit_s = np.fmax(self.history.asked.limit_s, self.history.asked.run_s)[self.row]
         return starts[np.searchsorted(starts, now_s)] < now_s + limit_s
@@ -156,7 +156,7 @@ class Queue:
     @cached_property
     def contending(self) -> Mask:
         """Only room, or the scheduler's order, stood in its way."""
-        return self.possible & ~self.at(*self.cluster.limits)
+        return self.possible & ~self.at(*self.history.machines.cluster.limits)
 
     @cached_property
     def had_gpus(self) -> Mask:
@@ -206,7 +206,7 @@ class Queue:
 
         A full pool hides a hold, which shows again once GPUs are added.
         """
-        history, margin_s = self.history, start_margin_s(self.cluster)
+        history, margin_s = self.history, self.history.start_margin_s
         contending = self.contending & ~history.best_effort[self.row]
         crowded = np.zeros(len(self.at_s) + 1, bool)
         crowded[self.moment[contending & ~(self.had_gpus & self.has_room & ~self.maybe_scattered)]] = True
@@ -223,55 +223,17 @@ class Queue:
         return min(float((held.sum() + doubt) / max(telling.sum(), history.site.thresholds.min_jobs)), 1)
 
 
-def start_margin_s(cluster: Cluster) -> float:
-    """GPUs that were free for less than this were on their way from one job to the next."""
-    return 2 * cluster.latency_s + 1
-
-
-def observe_queue(history: History, pool: int) -> Queue:
-    """Over the time in which the pool's selected jobs came and waited."""
-    asked, until_s, cluster = history.asked, history.waited_until_s, history.machines.cluster
-    own = np.flatnonzero(asked.pool == pool)
-    own = own[np.lexsort((asked.queued_s[own], history.best_effort[own]))]
-    at_s, step_s = _moments(history, own)
-    state = Occupancy(history, at_s, start_margin_s(cluster))
-    first = np.searchsorted(at_s, asked.queued_s[own] + state.margin_s)
-    counts = np.maximum(np.searchsorted(at_s, until_s[own] - state.margin_s) - first, 0)
-    moment = np.arange(counts.sum()) + np.repeat(first - np.cumsum(counts) + counts, counts)
-    order = np.argsort(moment, kind="stable")
-    moment, row = moment[order], np.repeat(own, counts)[order]
-    wanted = state.levels(asked.pool, len(history.pools), asked.queued_s, until_s, asked.gpus)
-    spare, free = np.maximum(state.pool_free - wanted, 0), state.pool_free[moment, pool]
-    has_nodes, has_room = _placeable(state, pool, moment, row, asked.gpus[row] <= free + _SLACK)
-    return Queue(
-        history=history,
-        cluster=cluster,
-        at_s=at_s,
-        step_s=step_s,
-        moment=moment,
-        row=row,
-        free=free,
-        installed=state.by_pool(state.installed)[moment, pool],
-        down=state.by_pool(state.down)[moment, pool],
-        lendable=(spare.sum(axis=1) - spare[:, pool])[moment],
-        has_nodes=has_nodes,
-        has_room=has_room,
-        maybe_scattered=free < _surely_room(history, pool)[row],
-    )
-
-
 def _surely_room(history: History, pool: int) -> Floats:
     """By row: the free GPUs that show room without hosts. A job that lacked it starts as another ends."""
     cluster, gpus = history.machines.cluster, history.asked.gpus
-    own = history.started & (history.asked.pool == pool)
+    own = history.ran_in(pool)
     if cluster.placement == "anywhere" or names_hosts(history, pool):
         return 0 * gpus
     ends, until_s = np.sort(history.end_s[own]), history.waited_until_s
-    after_end = np.searchsorted(ends, until_s - start_margin_s(cluster)) < np.searchsorted(ends, until_s + 1)
+    after_end = np.searchsorted(ends, until_s - history.start_margin_s) < np.searchsorted(ends, until_s + 1)
     scatters = (gpus > 1) & (after_end | ~history.started) & (gpus[own] % cluster.node_size(pool)).any()
-    return scatters * (
-        gpus + Thresholds.scattered_share * cluster.nodes.gpus[cluster.nodes.pool == pool].sum()
-    )
+    installed = cluster.nodes.gpus[cluster.nodes.pool == pool].sum()
+    return scatters * (gpus + Thresholds.scattered_share * installed)
 
 
 def _moments(history: History, rows: Ints) -> tuple[Floats, float]:
@@ -281,9 +243,8 @@ def _moments(history: History, rows: Ints) -> tuple[Floats, float]:
         return np.zeros(0), 1
     first, last = queued_s[selected].min(), until_s[selected].max()
     waited = (np.clip(until_s[rows], first, last) - np.clip(queued_s[rows], first, last)).sum()
-    wanted = min(
-        history.site.target.wait_s / np.pi, (last - first) / _FEWEST_MOMENTS
-    )  # pi: off any cron's beat
+    # Dividing by pi keeps the moments off any cron's beat.
+    wanted = min(history.site.target.wait_s / np.pi, (last - first) / _FEWEST_MOMENTS)
     step_s = max(wanted, (last - first) / most_moments(history), waited / _MOST_SIGHTINGS, 1e-3)
     return np.arange(first + step_s / 2, last, step_s), float(step_s)
 
@@ -292,11 +253,12 @@ def names_hosts(history: History, pool: int) -> bool:
     """Whether the record says where the pool's jobs ran."""
     placed = np.zeros(len(history.asked), bool)
     placed[history.machines.stay_row] = True
-    ran = history.started & (history.asked.pool == pool)
+    ran = history.ran_in(pool)
     return bool(ran.any() and placed[ran].mean() > history.site.thresholds.named_hosts_share)
 
 
 def _placeable(state: Occupancy, pool: int, moment: Ints, row: Ints, worth_asking: Mask) -> tuple[Mask, Mask]:
+    """Whether enough nodes each had the job's share of GPUs free; and its CPUs and memory too."""
     history, cluster = state.history, state.history.machines.cluster
     has_nodes, has_room = np.ones(len(row), bool), np.ones(len(row), bool)
     if cluster.placement == "anywhere" or not names_hosts(history, pool):

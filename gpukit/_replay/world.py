@@ -1,8 +1,8 @@
 """What a replay takes: a workload and a cluster, as arrays. Times are seconds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,17 @@ SIZES = ("job", "gpu", "cpu", "mem", "node")
 class Columns:
     """Arrays of one length."""
 
+    unknown: ClassVar[dict[str, float]] = {}  # what stands for an unknown value, where that is not 0
+
+    @classmethod
+    def of(cls, first: Any = (), *rest: Any, **given: Any) -> Self:
+        """From a sequence, and further sequences or single values. What is not given is unknown."""
+        kinds = {each.name: np.int64 if each.type is Ints else float for each in fields(cls)}
+        given |= zip(kinds, (first, *rest), strict=False)
+        values = {"origin": range(len(first)), **cls.unknown, **given}
+        arrays = {name: np.asarray(values.get(name, 0), kind) for name, kind in kinds.items()}
+        return cls(**{name: np.broadcast_to(array, len(first)) for name, array in arrays.items()})
+
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
@@ -64,36 +75,18 @@ class Workload(Columns):
     pool: Ints
     origin: Ints  # its row in the record, or that of the job it copies
 
-    @classmethod
-    def of(cls, queued_s: Any, run_s: Any, gpus: Any, **given: Any) -> "Workload":
-        """A workload from sequences or single values; what is not given is unknown."""
-        count = len(queued_s)
-        floats = {
-            "queued_s": queued_s,
-            "run_s": run_s,
-            "gpus": gpus,
-            "limit_s": np.nan,
-            "cpus": 0,
-            "mem_mib": 0,
-            "give_up_s": np.inf,
-        }
-        ints = {"nodes": 0, "user": 0, "account": -1, "qos": -1, "role": 0, "pool": 0, "origin": range(count)}
-        return cls(**_filled(count, float, floats, given), **_filled(count, np.int64, ints, given))
+    unknown: ClassVar = {"limit_s": np.nan, "give_up_s": np.inf, "account": -1, "qos": -1}
 
 
 @dataclass(frozen=True)
 class Nodes(Columns):
     gpus: Floats
-    cpus: Floats  # infinite if unknown, as is the memory
+    cpus: Floats
     mem_mib: Floats
     pool: Ints
-    rack: Ints  # -1 if unknown
+    rack: Ints
 
-    @classmethod
-    def of(cls, gpus: Sequence[float] | Floats, **given: Any) -> "Nodes":
-        floats = {"gpus": gpus, "cpus": np.inf, "mem_mib": np.inf}
-        ints = {"pool": 0, "rack": -1}
-        return cls(**_filled(len(gpus), float, floats, given), **_filled(len(gpus), np.int64, ints, given))
+    unknown: ClassVar = {"cpus": np.inf, "mem_mib": np.inf, "rack": -1}
 
 
 @dataclass(frozen=True)
@@ -106,11 +99,6 @@ class Spells(Columns):
     gpus: Floats
     cpus: Floats
     mem_mib: Floats
-
-    @classmethod
-    def of(cls, node: Any = (), start_s: Any = (), end_s: Any = (), **given: Any) -> "Spells":
-        floats = {"start_s": start_s, "end_s": end_s, "gpus": 0, "cpus": 0, "mem_mib": 0}
-        return cls(node=np.asarray(node, np.int64), **_filled(len(node), float, floats, given))
 
     def next_start_s(self, node: Ints, at_s: Floats) -> Floats:
         """The start of each given node's first spell that has not ended at the matching time."""
@@ -179,7 +167,6 @@ class Preemption:
     grace_s: Floats
     exempt_s: Floats
     kind: str = "qos"  # or partition
-    names: tuple[str, ...] = ()  # by grade
 
 
 @dataclass(frozen=True)
@@ -214,10 +201,3 @@ class Cluster:
         """The GPUs in the pool's commonest node."""
         sizes, counts = np.unique(self.nodes.gpus[self.nodes.pool == pool], return_counts=True)
         return float(sizes[::-1][counts[::-1].argmax()]) if len(sizes) else 1.0
-
-
-def _filled(count: int, dtype: Any, defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: np.broadcast_to(np.asarray(given.get(name, value), dtype), count)
-        for name, value in defaults.items()
-    }

@@ -5,11 +5,13 @@ with evidence and advice. Nothing else lists the causes.
 """
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
+
+from gpukit import _recipes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,9 @@ class Cause:
     remedy: str  # an order in lower case: "end CPU stalls"
     order: int  # where two causes explain the same thing, the lower one takes it
     wastes: bool = True  # False if its GPU-hours are work that had to wait, and was still done
+    estimated: bool = False  # whether those hours rest on a baseline, not on a count
+    configuration: bool = False  # whether a setting cures it; a size counts on no work on machines or jobs
+    bottleneck: Literal["memory", "host", "scaling"] | None = None  # what it means for an upgrade
 
 
 Kind = TypeVar("Kind", bound=Cause)
@@ -64,19 +69,15 @@ class Finding:
     savings: Mapping[tuple[str, int], float] = field(default_factory=dict, repr=False, compare=False)
     # For notices: (job_id, attempt) -> the GPU-hours lost on GPUs that are known to be that job's.
     own_hours: Mapping[tuple[str, int], float] = field(default_factory=dict, repr=False, compare=False)
-    estimated: bool = False  # whether the hours rest on a baseline, not on a count
 
-    def to_dict(self) -> dict[str, object]:
-        return {
-            "cause": self.cause,
-            "cluster": self.cluster,
-            "pool": self.pool,
-            "gpu_hours": None if self.gpu_hours is None else round(self.gpu_hours, 1),
-            "summary": self.summary,
-            "evidence": list(self.evidence),
-            "advice": self.advice,
-            **{name: list(getattr(self, name)) for name in ("jobs", "users", "hosts", "devices")},
-        }
+
+def costliest_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda f: (f.gpu_hours or 0, f.share or 0), reverse=True))
+
+
+class MissingLog(NamedTuple):
+    why: str
+    needs: str = _recipes.JOBS  # the command that records it
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,3 @@ class NotChecked:
     why: str = ""
     cluster: str | None = None
     pool: str | None = None
-
-    def to_dict(self) -> dict[str, object]:
-        return dict(vars(self))

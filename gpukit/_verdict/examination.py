@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -14,10 +14,10 @@ from gpukit._measures.scope import Scope
 from gpukit._measures.usage import communication_share, read_share, waterfall
 from gpukit._measures.waits import waits
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.cause import Finding, NotChecked, cause_named, causes
+from gpukit._verdict.cause import Finding, NotChecked, cause_named, causes, costliest_first
 from gpukit._verdict.signs import Sign, signs_in_records, signs_in_samples
-from gpukit._verdict.stalls import working
-from gpukit._verdict.telemetry import DEVICE, JOB, SLICE, Telemetry, TelemetryCause, mean, pools, ranked
+from gpukit._verdict.stalls import mean, ranked, working
+from gpukit._verdict.telemetry import DEVICE, JOB, SLICE, Explanation, Telemetry, TelemetryCause, pools
 
 Outcome = Literal["abnormal", "normal", "partly checked", "not checked"]
 
@@ -28,6 +28,12 @@ class Examination:
     not_checked: tuple[NotChecked, ...] = ()
     signs: tuple[Sign, ...] = ()
     checked: frozenset[str] = frozenset()  # the causes that were looked for in at least one pool
+
+    def of_pool(self, cluster: str, pool: str) -> "Examination":
+        def own(items: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(item for item in items if (item.cluster, item.pool) == (cluster, pool))
+
+        return Examination(own(self.findings), own(self.not_checked), own(self.signs))
 
 
 @remembered
@@ -42,22 +48,16 @@ def examine(scope: Scope) -> Examination:
         possible = []
         for cause in causes(TelemetryCause):
             applies = cause.in_inference or not pool.is_inference
-            if applies and (missing := cause.missing_log(pool)):
-                not_checked.append(
-                    NotChecked(cause.name, missing.needs, missing.why, pool.cluster, pool.name)
-                )
+            if applies and (log := cause.missing_log(pool)):
+                not_checked.append(NotChecked(cause.name, log.needs, log.why, pool.cluster, pool.name))
             elif pool.rows.height:
                 checked.add(cause.name)
                 possible += [cause] * applies
         if pool.rows.height:
             findings += _findings(pool, possible)
             signs += signs_in_samples(pool)
-    return Examination(
-        tuple(sorted(findings, key=lambda found: (-(found.gpu_hours or 0), -(found.share or 0)))),
-        tuple(not_checked),
-        tuple(sorted(signs, key=lambda sign: (-(sign.gpu_hours or 0), sign.kind, sign.pool))),
-        frozenset(checked),
-    )
+    signs.sort(key=lambda sign: (-(sign.gpu_hours or 0), sign.kind, sign.pool))
+    return Examination(costliest_first(findings), tuple(not_checked), tuple(signs), frozenset(checked))
 
 
 def _findings(pool: Telemetry, possible: list[TelemetryCause]) -> Iterator[Finding]:
@@ -66,13 +66,11 @@ def _findings(pool: Telemetry, possible: list[TelemetryCause]) -> Iterator[Findi
     for cause in possible:
         rows = cause.find(rest).with_columns(lost_hours=pl.col("gpu_hours") * pl.col("lost_share"))
         if rows["lost_hours"].sum() > cause.floor_share * pool.examined_hours:
-            yield _finding(cause, pool, rows, *cause.explain(rest, rows))
+            yield _finding(cause, pool, rows, cause.explain(rest, rows))
             rest = replace(rest, rows=rest.rows.join(rows, on="row", how="anti", maintain_order="left"))
 
 
-def _finding(
-    cause: TelemetryCause, pool: Telemetry, rows: pl.DataFrame, summary: str, evidence: list[str], advice: str
-) -> Finding:
+def _finding(cause: TelemetryCause, pool: Telemetry, rows: pl.DataFrame, said: Explanation) -> Finding:
     lost = float(rows["lost_hours"].sum())
     hours = lost if pool.has("started_at") else None
     share = lost / pool.examined_hours
@@ -96,24 +94,22 @@ def _finding(
         pool=pool.name,
         gpu_hours=hours,
         share=share,
-        summary=f"{summary}: {cost}.",
-        evidence=(*evidence, *_extent(rows, named)),
-        advice=advice,
+        summary=f"{said.summary}: {cost}.",
+        evidence=(*said.evidence, *_extent(rows, named)),
+        advice=said.advice,
         jobs=ranked(named, "job_id", by="certain_hours"),
         users=ranked(named, "user_name", by="certain_hours"),
         hosts=ranked(at_fault, "host"),
         devices=ranked(at_fault, DEVICE),
         savings=savings,
         own_hours={(job, attempt): lost for job, attempt, lost in own.iter_rows() if cause.of_owner},
-        estimated=cause.estimated,
     )
 
 
 def _by_job(pool: Telemetry, rows: pl.DataFrame) -> pl.DataFrame:
     """A shared node's loss is spread over its jobs. They are named only if all its GPUs are affected."""
-    every = pool.rows.select("row", *JOB, *SLICE, "user_name", "attribution", "seconds", "gpu_hours").join(
-        rows.select("row", "lost_hours"), on="row", how="left"
-    )
+    every = pool.rows.select("row", *JOB, *SLICE, "user_name", "attribution", "seconds", "gpu_hours")
+    every = every.join(rows.select("row", "lost_hours"), on="row", how="left")
     lost = pl.col("lost_hours")
     own = every.drop_nulls("job_id").select(*JOB, "user_name", "gpu_hours", lost, certain_hours=lost)
     hours = pl.col("seconds") * pl.col("gpus") / 3600
@@ -139,8 +135,7 @@ def _extent(rows: pl.DataFrame, named: pl.DataFrame) -> Iterator[str]:
         yield f"{words.share(shared)} of it is on shared nodes, {unknown}."
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     name: str
     outcome: Outcome
     reading: str

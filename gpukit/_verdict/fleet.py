@@ -1,31 +1,27 @@
 """Each selected pool taken to its verdict, and the fleet's verdict from theirs."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._measures.allocation import allocation, over_capacity
 from gpukit._measures.cache import remembered
-from gpukit._measures.demand import DemandFit, demand_fit
 from gpukit._measures.scope import Scope, optional
 from gpukit._measures.waits import wait_summary
-from gpukit._replay.calibration import Calibration, calibrate
-from gpukit._replay.history import History, load_history, siblings
-from gpukit._replay.model import Model, Progress, reporting
-from gpukit._store.connection import literal
+from gpukit._replay.calibration import calibrate
+from gpukit._replay.history import load_history, siblings
+from gpukit._replay.model import Model
 from gpukit._thresholds import Thresholds
-from gpukit._verdict import without_replay, wording
-from gpukit._verdict.from_jobs import Judged, judge
-from gpukit._verdict.plan import Planner
-from gpukit._verdict.pool import Pool, costliest_first, open_pools
+from gpukit._verdict import without_replay
+from gpukit._verdict.cause import NotChecked, costliest_first
+from gpukit._verdict.decision import Decision, decide_on
+from gpukit._verdict.from_jobs import judge
+from gpukit._verdict.pool import open_pools
+from gpukit._verdict.presenter import yes
 from gpukit._verdict.result import GpusNeeded, Headline, Verdict
-
-T = TypeVar("T")
-Pools = tuple[str, tuple[str, ...]]  # a cluster, and pools that could lend each other GPUs
 
 _STANDINGS = (
     "no",
@@ -39,93 +35,40 @@ _STANDINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Assessment:
-    verdict: Verdict
-    replayed: dict[tuple[str | None, str | None], Judged]  # by cluster and pool
-
-
-def decide(scope: Scope, progress: Progress | None = None) -> Verdict:
-    return assess(scope, progress).verdict
+def decide(scope: Scope) -> Verdict:
+    return assess(scope)[0]
 
 
 @remembered
-def assess(scope: Scope, progress: Progress | None = None) -> Assessment:
-    @cache
-    def history(pools: Pools) -> History:
-        return load_history(scope.narrow(cluster=pools[0]), *pools)
-
-    @cache
-    def calibration(pools: Pools) -> Calibration:
-        return calibrate(history(pools))
-
-    @cache
-    def fit(pools: Pools) -> DemandFit | None:
-        return demand_fit(scope.whole_pools().narrow(cluster=pools[0], pool=pools[1]))
-
+def assess(scope: Scope) -> tuple[Verdict, list[Decision]]:
+    """The verdict, and the decision on each pool that was replayed."""
+    history = cache(partial(load_history, scope))
+    calibration = cache(lambda cluster, pools: calibrate(history(cluster, pools)))
     # Everything is read first, so that the database is not held while the replays run.
-    verdicts, to_replay = [], []
+    verdicts, to_replay, decisions = [], [], []
     with scope.database.reading():
         for pool in open_pools(scope):
-            if verdict := _without_replay(pool, fit):
+            if verdict := without_replay.judge(pool):
                 verdicts.append(verdict)
                 continue
-            pools = pool.cluster, siblings(scope, pool.cluster, pool.name)
-            history(pools)
+            history(pool.cluster, pools := siblings(scope, pool.cluster, pool.name))
             excess = over_capacity(pool.scope.whole_pools()).data["excess_share"].sum()
             to_replay.append((pool, pools, excess > Thresholds.overfull_share))
-    replayed: dict[tuple[str | None, str | None], Judged] = {}
     for pool, pools, overfull in to_replay:
-        index, hours = pools[1].index(pool.name), pool.hours
-        constant = not hours.growth_gpu_hours
-        with reporting(progress):
-            model = Model.of(calibration(pools), index, hours.gpus or 0, constant=constant, overfull=overfull)
-            replayed[pool.cluster, pool.name] = judge(Planner(pool, model))
-    return Assessment(_combine(scope, [*verdicts, *(each.verdict for each in replayed.values())]), replayed)
-
-
-def _without_replay(pool: Pool, fit: Callable[[Pools], DemandFit | None]) -> Verdict | None:
-    """None for a pool whose jobs can be replayed."""
-    scope = pool.scope
-    if scope.frame("select count(*) > 0 from _policy_records").item():
-        hidden = (
-            f"select seen_by from hidden_records where records = 'jobs' and cluster = {literal(pool.cluster)}"
-        )
-        for (seen_by,) in scope.frame(hidden).iter_rows():
-            said = Headline(
-                "Unknown: Slurm's PrivateData hid other users' jobs.",
-                f"This is only the history of {seen_by or 'whoever exported it'}, and cannot speak for the "
-                "cluster.",
-                "Have a Slurm operator run gpukit pull.",
-            )
-            return pool.verdict("unknown", "unknown", said, target_met=None, confidence="None.")
-    serves = f"select count(*) > 0 from latency_samples where {scope.where('latency_samples')}"
-    if pool.workload == "inference" or (pool.workload is None and scope.frame(serves).item()):
-        return without_replay.inference(pool)
-    if pool.hours.basis == "pool_samples":
-        pools = siblings(scope, pool.cluster, pool.name, "pool_samples")
-        return without_replay.from_queue_samples(pool, fit((pool.cluster, pools)))
-    jobs = (
-        f"select count(*) > 0 from jobs where gpus is distinct from 0 and {scope.where('jobs', time=False)}"
-    )
-    return (
-        without_replay.thin_history(pool)
-        if scope.frame(jobs).item()
-        else without_replay.from_gpu_samples(pool)
-    )
+        index, gpus, constant = pools.index(pool.name), pool.hours.gpus or 0, not pool.hours.growth_gpu_hours
+        model = Model(calibration(pool.cluster, pools), index, gpus, constant=constant, overfull=overfull)
+        decisions.append(decide_on(pool, model))
+    return _combine(scope, [*verdicts, *map(judge, decisions)]), decisions
 
 
 def _combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
     if not pools:
         empty = "The database holds no GPU jobs or samples.", f"Export and ingest the jobs: {_recipes.JOBS}"
         unmatched = "No GPU job or sample matches these filters.", "Widen them."
-        headline = Headline(
-            "Unknown: there is nothing to judge.", *(unmatched if scope.selection.given() else empty)
-        )
-        unchecked = tuple(without_replay.no_jobs())
-        return Verdict(
-            headline=headline, enough="unknown", cause="unknown", confidence="None.", not_checked=unchecked
-        )
+        reason, action = unmatched if scope.selection.given() else empty
+        said = Headline("Unknown: there is nothing to judge.", reason, action)
+        gaps = tuple(NotChecked(cause, log.needs, log.why) for cause, log in without_replay.no_jobs().items())
+        return Verdict(headline=said, enough="unknown", cause="unknown", confidence="None.", not_checked=gaps)
     if len(pools) == 1:
         return replace(pools[0], pools=tuple(pools))
     ranked = worst_first(sorted(pools, key=lambda pool: (pool.cluster, pool.pool)))
@@ -148,7 +91,7 @@ def _combine(scope: Scope, pools: Sequence[Verdict]) -> Verdict:
         findings=costliest_first(finding for pool in ranked for finding in pool.findings),
         remedies=tuple(remedy for pool in ranked for remedy in pool.remedies),
         signs=tuple(sign for pool in ranked for sign in pool.signs),
-        warnings=_once(warning for pool in ranked for warning in pool.warnings),
+        warnings=tuple(dict.fromkeys(warning for pool in ranked for warning in pool.warnings)),
         not_checked=tuple(check for pool in ranked for check in pool.not_checked),
         pools=tuple(ranked),
     )
@@ -162,9 +105,7 @@ def _headline(ranked: Sequence[Verdict]) -> Headline:
     unjudged = [pool.pool for pool in ranked if pool.enough == "unknown"]
     if worst.enough == "yes":
         condition = answer.partition(" enough")[2].removesuffix(".")
-        answer = wording.yes(
-            sum(pool.gpus or 0 for pool in ranked if pool.enough == "yes") or None, condition
-        )
+        answer = yes(sum(pool.gpus or 0 for pool in ranked if pool.enough == "yes") or None, condition)
         if worst.target_met is not None:
             reason = f"In pool {worst.pool}, {words.lower(reason)}"
     else:
@@ -194,11 +135,8 @@ def worst_first(pools: Sequence[Verdict]) -> list[Verdict]:
 
     def rank(pool: Verdict) -> tuple[int, bool, float]:
         at_stake = sum(finding.gpu_hours or 0 for finding in pool.findings if finding.cause == pool.cause)
-        return (
-            _STANDINGS.index(standing(pool)),
-            pool.cause in ("none", "unknown"),
-            -(at_stake or pool.gpus or 0),
-        )
+        causeless = pool.cause in ("none", "unknown")
+        return _STANDINGS.index(standing(pool)), causeless, -(at_stake or pool.gpus or 0)
 
     return sorted(pools, key=rank)
 
@@ -216,7 +154,7 @@ def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
     The shares are those of the worst pool.
     """
     short = [pool for pool in ranked if pool.enough in ("no", "marginal")]
-    if any(pool.gpus_needed is None for pool in (ranked[0], *short)):
+    if (worst := ranked[0].gpus_needed) is None or any(pool.gpus_needed is None for pool in short):
         return None
     lacking: dict[object, tuple[float, float]] = {}
     assumes: list[str] = []
@@ -231,10 +169,4 @@ def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
             assumes += needed.assumes
     installed = sum(pool.gpus or 0 for pool in ranked)
     low, high = (round(installed + sum(ends)) for ends in zip(*lacking.values(), strict=True))
-    worst = ranked[0].gpus_needed
-    assert worst is not None
-    return replace(worst, low=low, high=high, assumes=_once(assumes))
-
-
-def _once(items: Iterable[T]) -> tuple[T, ...]:
-    return tuple(dict.fromkeys(items))
+    return replace(worst, low=low, high=high, assumes=tuple(dict.fromkeys(assumes)))

@@ -1,168 +1,226 @@
-"""The verdict on a pool whose job history can be replayed: its plans, its evidence and its confidence."""
+"""The verdict on a pool whose jobs were replayed: its headline, its evidence and its confidence."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import date, timedelta
+from dataclasses import replace
 
 import numpy as np
 
 from gpukit import _text as words
+from gpukit._replay.changes import IN_ONE_RACK
+from gpukit._replay.history import as_dates
 from gpukit._replay.model import Model
-from gpukit._replay.settings import IN_ONE_RACK
-from gpukit._replay.sizing import Sweep
 from gpukit._replay.trust import Trust
+from gpukit._replay.waiting import names_hosts
 from gpukit._replay.world import POLICY_NAMES
 from gpukit._thresholds import Thresholds
-from gpukit._verdict import wording
-from gpukit._verdict.cause import causes
+from gpukit._verdict.cause import Finding, causes, costliest_first
 from gpukit._verdict.causes.capacity import shortage
-from gpukit._verdict.plan import Decision, Planner, decide
+from gpukit._verdict.decision import Decision, last_class
+from gpukit._verdict.pool import Pool
+from gpukit._verdict.presenter import buy_nothing, no, perhaps, promise, yes
 from gpukit._verdict.queue import Fix, QueueCause
-from gpukit._verdict.result import Effect, Excludes, GpusNeeded, Plan, Remedy, Verdict
+from gpukit._verdict.result import Enough, Headline, Plan, Verdict
+
+Answer = tuple[Enough, str, Headline]  # with the cause
 
 
-@dataclass(frozen=True)
-class Judged:
-    """A pool's verdict, with what lies behind it. Every panel and plan reads this one."""
-
-    planner: Planner
-    decision: Decision
-    verdict: Verdict
-
-
-def judge(planner: Planner) -> Judged:
-    pool, model, decision = planner.pool, planner.model, decide(planner)
-    scoring = planner.sparing(decision.spared) if decision.spared else planner
-    plan, runner_up, spare = _plans(scoring, decision)
-    findings = [fix.finding for fix in decision.reported]
-    enough, cause, headline = wording.answer(planner, decision, plan, spare, findings)
-    if cause == "capacity" and enough == "no":
-        findings.append(shortage(pool, model, planner.waiting["capacity"], headline.action))
-    verdict = pool.verdict(
+def judge(decision: Decision) -> Verdict:
+    pool, model, (plan, runner_up, spare) = decision.pool, decision.model, decision.plans()
+    findings, evidence = [fix.finding for fix in decision.reported], [*pool.record(), *_best_effort(model)]
+    if pool.target_met:
+        enough, cause, headline = _met(decision, pool.costliest_waste(findings), spare)
+    else:
+        enough, cause, headline = _missed(decision, plan, findings)
+        evidence += _lateness(pool, model)
+    if enough == "no":
+        findings.append(shortage(decision.waiting["capacity"], headline.action))
+    return pool.verdict(
         enough,
         cause,
         headline,
         trust=model.trust.grade,
         confidence=confidence(model.trust, measured=bool(pool.target_met)),
-        gpus_needed=_gpus_needed(planner, decision),
+        gpus_needed=decision.gpus_needed(),
         plan=plan,
         runner_up=runner_up,
         spare=spare,
-        evidence=_evidence(planner, decision),
+        evidence=(*evidence, *_policy(model), *_caveats(decision)),
         findings=findings,
-        remedies=_remedies(scoring, decision),
-        waiting_shares={name: waited.share for name, waited in planner.waiting.items() if waited.share},
-        warnings=[*_contradictions(model), *_suspected_quotas(model, decision)],
-        not_checked=filter(None, (each.missing_log(model) for each in causes(QueueCause))),
-    )
-    return Judged(scoring, decision, verdict)
-
-
-def _excludes(planner: Planner, fixes: Sequence[Fix]) -> Excludes:
-    excluded = planner.model.history.best_effort_classes
-    if planner.spared:
-        excluded = excluded | {"qos": sorted({*excluded.get("qos", ()), planner.spared})}
-    return {**excluded, **{key: names for fix in fixes for key, names in fix.excludes.items()}}
-
-
-def _remedy(planner: Planner, fix: Fix) -> Remedy:
-    pool, share, excludes = planner.pool, planner.forecast([fix]).share, _excludes(planner, [fix])
-    lines = planner.model.lines([fix.change])
-    return Remedy(fix.cause, pool.cluster, pool.name, fix.order, share, fix.settings, excludes, *lines)
-
-
-def _resizing(planner: Planner, gpus: float) -> Remedy:
-    pool, model, share = planner.pool, planner.model, planner.forecast((), gpus).share
-    action = f"{'add' if gpus > model.gpus else 'give up'} {words.count(abs(gpus - model.gpus), 'GPU')}"
-    total = gpus if gpus % 1 else int(gpus)
-    return Remedy("capacity", pool.cluster, pool.name, action, share, {"gpus": total}, _excludes(planner, ()))
-
-
-def _plan(planner: Planner, fixes: Sequence[Fix], gpus: float | None = None) -> Plan | None:
-    steps = [*([] if gpus is None else [_resizing(planner, gpus)]), *(_remedy(planner, fix) for fix in fixes)]
-    if not steps:
-        return None
-    model, changes = planner.model, [fix.change for fix in fixes]
-    return Plan(
-        words.listing((step.action for step in steps), len(steps)),
-        tuple(steps),
-        model.gpus if gpus is None else gpus,
-        planner.forecast(fixes, gpus).share,
-        _excludes(planner, fixes),
-        *model.lines(changes),
-        effects=tuple(Effect(*row) for row in model.effects(planner.changes(fixes), gpus).iter_rows()),
+        remedies=decision.remedies(),
+        waiting_shares={name: waited.share for name, waited in decision.waiting.items() if waited.share},
+        warnings=[*_contradictions(model), *_suspected_quotas(decision)],
+        missing={each.name: each.missing_log(model) for each in causes(QueueCause)},
     )
 
 
-def _plans(planner: Planner, decision: Decision) -> tuple[Plan | None, Plan | None, Plan | None]:
-    """What to do, the next best thing, and what could be given up."""
-    size, gpus = decision.size, planner.model.gpus
-    if decision.situation in ("met", "barely met"):
-        return None, None, _plan(planner, (), size.high) if size and size.high < gpus else None
-    fixing = _plan(planner, decision.chosen)
-    buying = _plan(planner, decision.assumed, size.high) if size and size.high > gpus else None
-    if decision.situation == "short":
-        # A new limit is the site's to choose, so the purchase that does without it stands beside it.
-        plain = tuple(fix for fix in decision.assumed if not fix.rivals)
-        dearer = planner.size(plain) if plain != decision.assumed else None
-        return buying, _plan(planner, plain, dearer.high) if dearer else fixing, None
-    if decision.situation == "grown":
-        return None, buying, None
-    chosen = {fix.cause for fix in decision.chosen}
-    others = (
-        [fix for fix in planner.fixes if fix.cause not in chosen and _helps(planner, fix)] if fixing else []
+def _met(decision: Decision, waste: Finding | None, spare: Plan | None) -> Answer:
+    pool, history = decision.pool, decision.model.history
+    lost = f", but {words.share(waste.share)} of the GPU time is lost. {waste.summary}" if waste else "."
+    gpus, cause, reason = pool.hours.gpus, waste.cause if waste else "none", _service(pool) + lost
+    if decision.situation == "barely met":
+        action = f"Buy nothing yet, and look again in a month. {waste.advice if waste else ''}".strip()
+        return "marginal", cause, Headline(perhaps(gpus, ": many weeks miss the target"), reason, action)
+    action = buy_nothing(waste)
+    if spare and gpus:
+        late = {name: history.late[history.covered(n)] for n, name in enumerate(history.pools)}
+        short = [name for name, own in late.items() if own.sum() > (1 - pool.site.target.share) * len(own)]
+        use = f"lent to {words.listing(short, 3)}" if short else "lent, retired or not renewed"
+        action += f" {words.count(spare.gpus, 'GPU')} would start {promise(spare)}, so"
+        action += f" {words.number(gpus - spare.gpus)} could be {use}."
+    return "yes", cause, Headline(yes(gpus), reason, action)
+
+
+def _missed(decision: Decision, plan: Plan | None, findings: Sequence[Finding]) -> Answer:
+    pool, main, size = decision.pool, decision.main, decision.size
+    gpus, service, first = pool.hours.gpus, _service(pool), _do(main, plan)
+    match decision.situation:
+        case "short":
+            return "no", "capacity", _short(decision, plan)
+        case "untested":
+            return _untested(decision, costliest_first([*findings, *pool.telemetry.findings]))
+        case "last class":
+            qos, others = decision.spared or "", words.share(decision.forecast().share)
+            said = Headline(
+                perhaps(gpus, f", if QOS {qos} is meant to wait"),
+                f"{service}. QOS {qos} waits most; of the other jobs, {others} start on time.",
+                f"{first}Buy nothing yet. {_declare(qos)}",
+            )
+            return "marginal", main.cause if main else "none", said
+        case "unexplained":
+            said = Headline(
+                "Unknown: jobs wait for something that the logs do not show.",
+                f"{service}. {words.share(decision.model.unexplained_share)} are late for no reason on "
+                f"record, and more GPUs would not help them.{f' {main.finding.summary}' if main else ''}",
+                f"{first}Buy nothing. Find out what holds those jobs: look for reservations, licences and "
+                "holds, and export the jobs with Eligible and Reason.",
+            )
+            return "unknown", main.cause if main else "unknown", said
+        case "grown":
+            said = Headline(
+                perhaps(gpus, ", now that the pool has grown"),
+                f"{service}, but the pool was smaller for part of that time.",
+                "Judge the weeks since it grew, with --since, before buying more.",
+            )
+            return "marginal", "capacity", said
+    if not (main and plan):
+        enough = f" {words.count(size.high, 'GPU')} would be sure to do." if size else ""
+        swing = perhaps(gpus, ": the miss is within the swing from week to week")
+        said = Headline(swing, f"{service}.", f"Measure for another month before buying.{enough}")
+        return "marginal", "capacity", said
+    sure = decision.situation == "fixable"
+    condition = ", apart from a burst of work" if main.excludes else ", once a cheaper cause is fixed"
+    action = first + ("Buy nothing." if sure or main.excludes else "Measure again before buying.")
+    said = Headline((yes if sure else perhaps)(gpus, condition), f"{service}. {main.finding.summary}", action)
+    return "yes" if sure else "marginal", main.cause, said
+
+
+def _short(decision: Decision, plan: Plan | None) -> Headline:
+    pool, model, size = decision.pool, decision.model, decision.size
+    rest = "and no fix short of buying would change that"
+    if decision.chosen:
+        best = _short_of(decision.forecast(decision.chosen).share, model.target)
+        rest = f"and the fixes short of buying reach {best} together"
+    reason = f"{_service(pool)}, {rest}."
+    if not (size and plan):
+        action = "No size reaches the target. Review it, and the scheduler's limits, before buying."
+        return Headline(no(pool.hours.gpus), reason, action)
+    added, others = size.high - model.gpus, [step.action for step in plan.steps[1:]]
+    nodes = f" ({words.count(round(added / model.node_size), 'node')})" if model.node_size > 1 else ""
+    action = f"Add {words.count(added, 'GPU')}{nodes}{f', and {words.listing(others)}' if others else ''}. "
+    meets = plan.on_time_share >= model.target
+    action += f"That would start {'' if meets or model.out_of_reach else 'at least '}{promise(plan)}"
+    action += "; no size helps the jobs that nothing explains." if model.out_of_reach else "."
+    if pool.full_and_steady:
+        months = words.span(*pool.thresholds.lead_time_months)
+        action += f" Demand is steady, so order now: delivery takes {months} months."
+    else:
+        action += " Compare buying them with renting for the peaks."
+    needs = "the target needs" if meets else "the queue needs"
+    return Headline(no(pool.hours.gpus, f": {needs} {words.span(size.low, size.high)}"), reason, action)
+
+
+def _untested(decision: Decision, findings: Sequence[Finding]) -> Answer:
+    pool, size, top = decision.pool, _to_get_a_size(decision), next(iter(findings), None)
+    waste = sum(finding.gpu_hours or 0 for finding in pool.telemetry.findings)
+    useful = ((pool.hours.allocated_gpu_hours or 0) - waste) / (pool.hours.available_gpu_hours or math.inf)
+    if useful > pool.thresholds.full_allocated_share:
+        reason = f"{_service(pool)}, and jobs put {words.share(useful)} of the GPU time to use."
+        action = f"Plan for more GPUs, but order none on this alone. {size}"
+        return "no", "capacity", Headline(no(pool.hours.gpus), reason, action)
+    said = Headline(
+        "Unknown: jobs wait, but the record does not show that GPUs are short.",
+        f"{_service(pool)}. {top.summary if top else 'The replay cannot reproduce those waits.'}",
+        f"Buy nothing yet. {top.advice + ' ' if top else ''}{size}",
     )
-    return fixing, buying or _plan(planner, sorted(others, key=planner.gain)[-1:]), None
+    return "unknown", top.cause if top else "unknown", said
 
 
-def _helps(planner: Planner, fix: Fix) -> bool:
-    return planner.gain(fix) >= planner.pool.site.thresholds.noise_share
+def _to_get_a_size(decision: Decision) -> str:
+    model = decision.model
+    site, sized = model.history.policy, decision.pool.hours.capacity_basis != "inferred"
+    stated = site.scheduler or site.limits
+    known = {
+        "declare the pool's size and its changes under [[capacity]] in gpukit.toml": sized,
+        "ingest the outages from sacctmgr show event": model.history.machines.outages_logged,
+        "export jobs with NodeList, Eligible and Reason": names_hosts(model.history, model.pool),
+        "export the policy with gpukit pull, or declare any limits in gpukit.toml": stated,
+    }
+    steps = [step for step, done in known.items() if not done][:2]
+    steps.append("choose a period with no reservation or change of policy (--since, --until)")
+    if model.trust.overfull:
+        steps = ["correct [[capacity]] in gpukit.toml, which is below what jobs held"]
+    elif model.trust.grade == "untestable":
+        steps = ["find out why the jobs that never ran were held, since hardly any other job waited"]
+    return f"To get a size, {words.listing(steps)}."
 
 
-def _gpus_needed(planner: Planner, decision: Decision) -> GpusNeeded | None:
-    pool, model, size = planner.pool, planner.model, decision.size
-    if size is None or not model.trust.tested:
-        return None
-    used = None
-    if size.high > model.gpus and pool.hours.since and pool.hours.until:
-        period = np.array([pool.hours.since.timestamp(), pool.hours.until.timestamp()])
-        mean, _ = Sweep(model, planner.changes(decision.assumed)).added_gpus_held(size.high, period)
-        used = float(mean[0]) / (size.high - model.gpus)
-    assumes = tuple(fix.cause for fix in decision.assumed)
-    return GpusNeeded(math.ceil(size.low), math.ceil(size.high), assumes, size.on_time_share, used)
+def _service(pool: Pool) -> str:
+    """How jobs fared against the target."""
+    assert pool.waits is not None
+    waits, target = pool.waits, pool.site.target
+    within, goal = f"start within {words.duration(target.wait_s)}", words.share(target.share)
+    jobs = "the jobs that are not best-effort" if waits.best_effort_jobs else "jobs"
+    if pool.target_met:
+        return f"{words.share(waits.on_time_share)} of {jobs} {within}, which meets the {goal} target"
+    if (waits.on_time_share or 0) >= target.share:
+        few = f"Counting jobs that never ran, {_short_of(waits.strict_on_time_share, target.share)}"
+    else:
+        few = f"Only {_short_of(waits.on_time_share, target.share)} of {jobs}"
+    return f"{few} {within}, against a target of {goal}"
 
 
-def _remedies(planner: Planner, decision: Decision) -> tuple[Remedy, ...]:
-    """Each alone, beside adding nodes alone."""
-    model, size = planner.model, decision.size
-    if not model.trust.tested or not model.gpus:
-        return ()
-    named = {fix.cause: fix for fix in (*decision.reported, *decision.chosen, *decision.assumed)}
-    fixes = {fix.cause: fix for fix in planner.fixes if _helps(planner, fix)} | named
-    remedies = [_remedy(planner, fix) for fix in fixes.values() if not planner.forecast([fix]).starves]
-    # Nobody should buy for a burst, or for a class that may be meant to wait.
-    if not decision.spared and not (decision.main and decision.main.excludes):
-        compared = math.ceil(
-            planner.pool.site.thresholds.compared_growth_share * model.gpus / model.node_size
-        )
-        more = size.high if size and size.high > model.gpus else model.gpus + compared * model.node_size
-        remedies.append(_resizing(planner, more))
-    return tuple(sorted(remedies, key=lambda remedy: -remedy.on_time_share))
+def _short_of(share: float | None, target: float) -> str:
+    """A share that misses the target must not be rounded up to it."""
+    if share is None or share >= target or words.share(share) != words.share(target):
+        return words.share(share)
+    return words.share(math.floor(share * 1000) / 1000, 1)
+
+
+def _do(fix: Fix | None, plan: Plan | None) -> str:
+    """The main advice, any other steps, and what they bring."""
+    if not (fix and plan):
+        return ""
+    others = [step.action for step in plan.steps if step.cause != fix.cause]
+    also = f" Also {words.listing(others, len(others))}." if others else ""
+    return f"{fix.finding.advice}{also} That would start {promise(plan)}. "
+
+
+def _declare(qos: str) -> str:
+    line = f"best_effort = [{json.dumps(qos, ensure_ascii=False)}]"
+    return f"If it is meant to wait, add {line} under [target] in gpukit.toml; if not, add best_effort = []."
 
 
 def confidence(trust: Trust, measured: bool = False) -> str:
-    best = trust.fits[0]
+    best = trust.best
     match = (
         f"A replay under {POLICY_NAMES[best.policy]} starts {words.share(best.figures.on_time_share)} of "
         f"jobs on time with a mean wait of {words.duration(best.figures.mean_wait_s)}; the record has "
         f"{words.share(trust.recorded.on_time_share)} and {words.duration(trust.recorded.mean_wait_s)}."
     )
-    if best.worst_group and best.grade == "amber" and best.worst_group[1] > Thresholds.comfort_share:
-        match += (
-            f" It is furthest off for {best.worst_group[0]}: "
-            f"{words.points(best.worst_group[1], signed=False)}."
-        )
+    if best.grade == "amber" and best.group_gap > Thresholds.comfort_share:
+        match += f" It is furthest off for {best.worst_group}: {words.points(best.group_gap, signed=False)}."
     said = {
         "green": f"High (green). {match}",
         "amber": f"Moderate (amber), so read sizes as a range. {match}",
@@ -174,29 +232,14 @@ def confidence(trust: Trust, measured: bool = False) -> str:
     return f"The answer is measured. For other sizes: {words.lower(said)}" if measured else said
 
 
-def _evidence(planner: Planner, decision: Decision) -> tuple[str, ...]:
-    lateness = () if planner.pool.target_met else _lateness(planner)
-    return (
-        *wording.record(planner.pool),
-        *_best_effort(planner),
-        *lateness,
-        *_policy(planner.model),
-        *_caveats(planner, decision),
-    )
-
-
-def _best_effort(planner: Planner) -> Iterator[str]:
-    history = planner.model.history
-    rows = (
-        history.best_effort & history.selected & history.started & (history.asked.pool == planner.model.pool)
-    )
-    if rows.any():
+def _best_effort(model: Model) -> Iterator[str]:
+    history = model.history
+    if (rows := history.best_effort & history.selected & history.ran_in(model.pool)).any():
         names = (name for names in history.best_effort_classes.values() for name in names)
         why = "" if history.site.target.best_effort else ", which the policy lets others preempt"
         yield (
             f"The target does not cover {words.count(int(rows.sum()), 'best-effort job')} "
-            f"({words.listing(names)}{why}): "
-            f"{words.share((~history.late[rows]).mean())} "
+            f"({words.listing(names)}{why}): {words.share((~history.late[rows]).mean())} "
             f"started on time, and their mean wait was {words.duration(history.wait_s[rows].mean())}."
         )
 
@@ -206,14 +249,12 @@ def _policy(model: Model) -> Iterator[str]:
     history, policy = model.history, model.history.policy
     if policy.not_modelled:
         yield f"Read from the exported policy, and not modelled: {words.listing(policy.not_modelled, 100)}."
-    own = history.selected & history.started & (history.asked.pool == model.pool)
-    cut = own & (history.jobs["state"] == "preempted").fill_null(False).to_numpy()
+    own = history.selected & history.ran_in(model.pool)
+    cut = own & history.having("state", "preempted")
     if cut.any() and policy.scheduler and not history.checkpoints:
-        hours = (history.asked.gpus * history.asked.run_s)[cut].sum() / 3600
-        yield (
-            f"Preemption ended {words.count(cut.sum(), 'attempt')} after "
-            f"{words.count(round(hours), 'GPU-hour')}; a job with no checkpoints loses that work."
-        )
+        ended, hours = words.count(cut.sum(), "attempt"), round(history.gpu_hours[cut].sum())
+        lost = words.count(hours, "GPU-hour")
+        yield f"Preemption ended {ended} after {lost}; a job with no checkpoints loses that work."
     if (spanning := own & history.machines.spans_racks).any():
         share = words.share(spanning.sum() / (own & (history.machines.host_counts > 1)).sum())
         said = f"{share} of the jobs on several nodes spanned racks or switches."
@@ -223,37 +264,35 @@ def _policy(model: Model) -> Iterator[str]:
         yield said
 
 
-def _contradictions(model: Model) -> list[str]:
+def _contradictions(model: Model) -> Iterator[str]:
     """Where the record does not bear out the export, which shows only the present."""
-    history, own = model.history, set(model.history.policy.having(pool=model.pool))
+    history, broken = model.history, model.calibration.broken
     said = [
-        f"{words.share(share)} of the starts passed its limit of {limit}, which is therefore left out"
-        for limit, share in model.calibration.broken.items()
-        if own & {*limit.roles}
+        f"{words.share(broken[limit])} of the starts passed its limit of {limit}, which is therefore left out"
+        for limit in history.policy.binding_in(model.pool, broken)
     ]
     if scheduler := history.policy.scheduler:
         unlisted = (limit for limit in model.limits if limit.basis == "reason")
         said += [f"jobs waited at a limit of about {limit}, which is replayed too" for limit in unlisted]
-        preempted = history.jobs.filter(history.covered(model.pool)).filter(state="preempted")
-        if len(preempted) and not scheduler["preemption"]:
-            said.append(f"it allows no preemption, which ended {words.count(len(preempted), 'job')}")
+        preempted = (history.covered(model.pool) & history.having("state", "preempted")).sum()
+        if preempted and not scheduler["preemption"]:
+            said.append(f"it allows no preemption, which ended {words.count(preempted, 'job')}")
     if model.rejected:
-        replayed, recorded = (each.on_time_share for each in (model.rejected.figures, model.trust.recorded))
+        replayed = words.share(model.rejected.figures.on_time_share)
+        recorded = words.share(model.trust.recorded.on_time_share)
         instead = ", so an inferred policy is used" * model.trust.tested
-        said.append(
-            f"its replay has {words.share(replayed)} on time against {words.share(recorded)}{instead}"
+        said.append(f"its replay has {replayed} on time against {recorded}{instead}")
+    if said:
+        day = words.day(history.policy.settings.as_of, history.site.timezone)
+        yield (
+            f"The record contradicts the policy exported on {day}: {'; '.join(said)}. If the policy changed, "
+            "judge the time since then, with --since."
         )
-    if not said:
-        return []
-    day = words.day(history.policy.settings.as_of, history.site.timezone)
-    return [
-        f"The record contradicts the policy exported on {day}: {'; '.join(said)}. If the policy changed, "
-        "judge the time since then, with --since."
-    ]
 
 
-def _suspected_quotas(model: Model, decision: Decision) -> Iterator[str]:
+def _suspected_quotas(decision: Decision) -> Iterator[str]:
     """A quota that a full pool hides would keep its group off the GPUs that are bought."""
+    model = decision.model
     for quota in model.calibration.suspected[model.pool] if decision.situation == "short" else ():
         yield (
             f"Before buying, check whether there is a quota of {quota}: jobs often waited at that level, and "
@@ -261,21 +300,19 @@ def _suspected_quotas(model: Model, decision: Decision) -> Iterator[str]:
         )
 
 
-def _lateness(planner: Planner) -> Iterator[str]:
+def _lateness(pool: Pool, model: Model) -> Iterator[str]:
     """When it came, from whom, whether the last weeks differ, and what nothing explains."""
-    model, history, limits = planner.model, planner.model.history, planner.pool.site.thresholds
-    late = model.scored & history.late
+    history, late, limits = model.history, model.late, pool.thresholds
     days, counts = np.unique(history.day[late], return_counts=True)
     worst = np.argsort(-counts, kind="stable")[:2]
-    named = (words.day(date(1970, 1, 1) + timedelta(days=int(day))) for day in np.sort(days[worst]))
+    named = map(words.day, as_dates(np.sort(days[worst])))
     said = f"{words.share(counts[worst].sum() / late.sum())} of the late jobs came on {words.listing(named)}"
     for user in history.costliest("user_name", late.astype(float), limit=1):
-        theirs = (history.jobs["user_name"] == user).fill_null(False).to_numpy()
-        said += f", and {words.share(theirs[late].mean())} from user {user}"
+        said += f", and {words.share(history.having('user_name', user)[late].mean())} from user {user}"
     yield f"{said}."
     started = model.scored & history.started  # as in the recorded share
     recent = history.day > history.day[started].max(initial=0) - limits.recent_days
-    if planner.pool.hours.days >= 2 * limits.recent_days and (started & ~recent).any():
+    if pool.hours.days >= 2 * limits.recent_days and (started & ~recent).any():
         now, before = ((~history.late[started & part]).mean() for part in (recent, ~recent))
         change = "much as" if abs(now - before) < limits.green_gap_share else f"against {words.share(before)}"
         yield f"In the last {limits.recent_days} days {words.share(now)} were on time, {change} before."
@@ -288,30 +325,27 @@ def _lateness(planner: Planner) -> Iterator[str]:
         )
 
 
-def _caveats(planner: Planner, decision: Decision) -> Iterator[str]:
-    model, size = planner.model, decision.size
-    if not model.trust.tested or planner.pool.target_met:
+def _caveats(decision: Decision) -> Iterator[str]:
+    model, size = decision.model, decision.size
+    if not model.trust.tested or decision.pool.target_met:
         return
-    for fix in planner.fixes:
-        if planner.forecast([fix]).starves:
+    for fix in decision.fixes:
+        if model.forecast([fix.change]).starves:
             yield f"One fix gets no credit, as it would starve the largest jobs: {fix.order}."
     if not size or size.high <= model.gpus:
         return
-    if (
-        gap := model.trust.fits[0].figures.on_time_share - model.trust.recorded.on_time_share
-    ) > planner.pool.site.thresholds.comfort_share:
+    gap = model.trust.best.figures.on_time_share - model.trust.recorded.on_time_share
+    if gap > decision.pool.thresholds.comfort_share:
         yield (
             f"The replay is {words.points(gap, signed=False)} kinder than the record. Every promise counts "
             "those jobs as still late, so the outcome may well be better."
         )
     if decision.situation != "short":
         yield "The size needed counts on no fix to machines or jobs: it is what to buy if those fail."
-    elif (
-        model.calibration.tiers
-        and (qos := planner.last_class)
-        and (less := planner.sparing(qos).size(decision.assumed))
-    ):
-        yield (
-            f"The size serves QOS {qos} too, which is always served last; the other jobs need "
-            f"{words.count(less.high, 'GPU')}. {wording.declare(qos)}"
-        )
+    elif model.calibration.tiers and (qos := last_class(model)):
+        less = replace(decision, spared=qos).size_with(decision.assumed)
+        if less:
+            yield (
+                f"The size serves QOS {qos} too, which is always served last; the other jobs need "
+                f"{words.count(less.high, 'GPU')}. {_declare(qos)}"
+            )

@@ -1,22 +1,20 @@
 """What is known about one pool before it is judged."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
+from gpukit import _text as words
 from gpukit._measures.allocation import capacity_warnings, pool_hours
 from gpukit._measures.demand import is_steady
 from gpukit._measures.scope import Scope, optional
-from gpukit._measures.waits import Waits, wait_summary
+from gpukit._measures.waits import wait_summary
 from gpukit._replay.world import Floats
-from gpukit._site import Site
-from gpukit._verdict.cause import Finding, NotChecked
-from gpukit._verdict.examination import Examination, examine
+from gpukit._verdict.cause import Finding, MissingLog, NotChecked, costliest_first
+from gpukit._verdict.examination import examine
 from gpukit._verdict.result import Enough, Headline, Verdict
-from gpukit._verdict.signs import Sign
-
-Item = TypeVar("Item", Finding, NotChecked, Sign)
 
 
 @dataclass(frozen=True)
@@ -40,49 +38,65 @@ class Hours:
         return round((self.gpus or 0) * (self.hours or 0) - (self.installed_gpu_hours or 0))
 
     @property
-    def has_grown(self) -> bool:
-        return self.growth_gpu_hours > 0
+    def period_s(self) -> tuple[float, float]:
+        assert self.since and self.until
+        return self.since.timestamp(), self.until.timestamp()
 
     @property
     def days(self) -> float:
         return (self.hours or 0) / 24
 
 
-@dataclass(frozen=True)
 class Pool:
-    scope: Scope  # narrowed to the pool
-    cluster: str
-    name: str
-    workload: str | None
-    hours: Hours
-    waits: Waits | None
-    telemetry: Examination
-    warnings: tuple[str, ...]
-    steady: bool  # whether it is full, and its demand is steady over time
-
-    @property
-    def site(self) -> Site:
-        return self.scope.site_of(self.cluster)
-
-    @property
-    def target_met(self) -> bool | None:
+    def __init__(self, selection: Scope, cluster: str, name: str, workload: str | None, hours: Hours) -> None:
+        self.scope = selection.narrow(cluster=cluster, pool=name)
+        self.cluster, self.name, self.workload, self.hours = cluster, name, workload, hours
+        self.site = selection.site_of(cluster)
+        self.thresholds, whole = self.site.thresholds, self.scope.whole_pools()
+        # For the end of a title. A site with no pools of its own has no use for the name.
+        self.in_pool = "" if name == "default" else f" in pool {name}"
+        self.telemetry = examine(selection).of_pool(cluster, name)
+        self.warnings = optional(capacity_warnings, whole) if hours.basis else None
+        self.waits = optional(wait_summary, self.scope)
         share = self.waits.strict_on_time_share if self.waits else None
-        return None if share is None else share >= self.site.target.share
-
-    @property
-    def in_pool(self) -> str:
-        """For the end of a title. A site with no pools of its own has no use for the name."""
-        return "" if self.name == "default" else f" in pool {self.name}"
+        self.target_met = None if share is None else share >= self.site.target.share
+        full = self.waits and (hours.allocated_share or 0) >= self.thresholds.own_above_share
+        self.full_and_steady = bool(full and optional(is_steady, whole))
 
     def hours_within(self, start_s: Floats, end_s: Floats) -> Floats:
         """The hours of each interval that lie in the period."""
-        assert self.hours.since and self.hours.until
-        period = self.hours.since.timestamp(), self.hours.until.timestamp()
-        return (end_s.clip(*period) - start_s.clip(*period)) / 3600
+        return (end_s.clip(*self.hours.period_s) - start_s.clip(*self.hours.period_s)) / 3600
+
+    def finding(self, cause: str, hours: float, summary: str, evidence: list[str], advice: str) -> Finding:
+        share = hours / allocated if (allocated := self.hours.allocated_gpu_hours) else None
+        return Finding(cause, self.cluster, self.name, hours, summary, tuple(evidence), advice, share)
+
+    def is_costly(self, finding: Finding) -> bool:
+        return (finding.share or 0) >= self.thresholds.waste_floor_share
 
     def costliest_waste(self, others: Iterable[Finding] = ()) -> Finding | None:
-        floor, findings = self.site.thresholds.waste_floor_share, [*others, *self.telemetry.findings]
-        return next((finding for finding in costliest_first(findings) if (finding.share or 0) >= floor), None)
+        return next(filter(self.is_costly, costliest_first([*others, *self.telemetry.findings])), None)
+
+    @property
+    def heading(self) -> str:
+        period = words.period(self.hours.since, self.hours.until, self.scope.timezone)
+        return period if self.name == "default" else f"Pool {self.name}, {period}"
+
+    def record(self) -> Iterator[str]:
+        """The measured figures, with the waits that have no end beside them."""
+        if (waits := self.waits) and waits.jobs:
+            yield (
+                f"{self.heading}: {words.count(waits.jobs, 'GPU job')} started, "
+                f"{words.share(waits.on_time_share, 1)} on time ({words.share(waits.on_time_gpu_hour_share)} "
+                f"by GPU-hours). The mean wait was {words.duration(waits.mean_wait_s)}, and 95% "
+                f"started within {words.duration(waits.p95_wait_s)}."
+            )
+        if waits and (never := waits.pending_jobs + waits.abandoned_jobs):
+            pending = f", {words.number(waits.pending_jobs)} of them still pending" * bool(waits.pending_jobs)
+            late = words.number(waits.censored_late_jobs)
+            yield f"{words.count(never, 'more job')} never ran{pending}; {late} had waited past the target."
+        if (allocated := self.hours.allocated_share) is not None:
+            yield f"Jobs{self.in_pool} held {words.share(allocated, 1)} of the available GPU time."
 
     def verdict(
         self,
@@ -91,12 +105,12 @@ class Pool:
         headline: Headline,
         *,
         findings: Iterable[Finding] = (),
-        not_checked: Iterable[NotChecked] = (),
+        missing: Mapping[str, MissingLog | None] = {},
         warnings: Iterable[str] = (),
         **more: Any,
     ) -> Verdict:
-        """The findings, checks and warnings are added to the pool's own."""
-        unchecked = (*not_checked, *self.telemetry.not_checked)
+        """The findings, the logs that are `missing` for each cause, and the warnings join the pool's own."""
+        unchecked = (NotChecked(c, m.needs, m.why, self.cluster, self.name) for c, m in missing.items() if m)
         return Verdict(
             headline=headline,
             enough=enough,
@@ -111,14 +125,10 @@ class Pool:
             allocated_share=self.hours.allocated_share,
             findings=costliest_first(dict.fromkeys([*findings, *self.telemetry.findings])),
             signs=self.telemetry.signs,
-            warnings=(*warnings, *self.warnings),
-            not_checked=tuple(replace(check, cluster=self.cluster, pool=self.name) for check in unchecked),
+            warnings=(*warnings, *(self.warnings or ())),
+            not_checked=(*unchecked, *self.telemetry.not_checked),
             **more,
         )
-
-
-def costliest_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda f: (f.gpu_hours or 0, f.share or 0), reverse=True))
 
 
 def open_pools(scope: Scope) -> list[Pool]:
@@ -133,26 +143,7 @@ def open_pools(scope: Scope) -> list[Pool]:
 )
 select cluster, pool, workload from seen left join pools using (cluster, pool)
 where pool is not null order by cluster, pool""")
-    telemetry, measured = examine(scope), optional(pool_hours, scope.whole_pools())
+    measured = optional(pool_hours, scope.whole_pools())
     rows = measured.data.select("cluster", "pool", *Hours.__annotations__).iter_rows() if measured else ()
-    all_hours = {(cluster, pool): Hours(*figures) for cluster, pool, *figures in rows}
-
-    def pool(cluster: str, name: str, workload: str | None) -> Pool:
-        def about(items: Iterable[Item]) -> tuple[Item, ...]:
-            return tuple(
-                item for item in items if item.cluster in (cluster, None) and item.pool in (name, None)
-            )
-
-        own, hours = scope.narrow(cluster=cluster, pool=name), all_hours.get((cluster, name), Hours())
-        examined = Examination(
-            about(telemetry.findings), about(telemetry.not_checked), about(telemetry.signs)
-        )
-        warnings = optional(capacity_warnings, own.whole_pools()) if hours.basis else None
-        waits, full = optional(wait_summary, own), own.site.thresholds.own_above_share
-        demand = (
-            optional(is_steady, own.whole_pools()) if waits and (hours.allocated_share or 0) >= full else None
-        )
-        steady = bool(demand)
-        return Pool(own, cluster, name, workload, hours, waits, examined, tuple(warnings or ()), steady)
-
-    return [pool(*row) for row in names.iter_rows()]
+    hours = defaultdict(Hours, {(cluster, pool): Hours(*figures) for cluster, pool, *figures in rows})
+    return [Pool(scope, cluster, name, kind, hours[cluster, name]) for cluster, name, kind in names.rows()]

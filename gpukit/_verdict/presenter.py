@@ -1,4 +1,4 @@
-"""A verdict for a terminal, a notebook or a report. All show the same sections."""
+"""A verdict's set phrases, and its sections for a terminal, a notebook or a report. All show the same."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,26 @@ class Item(NamedTuple):
     table: tuple[tuple[str, ...], ...] = ()  # the first row is its head
 
 
+def yes(gpus: float | None, condition: str = "") -> str:
+    return f"Yes: {_gpus_are(gpus)} enough{condition}."
+
+
+def no(gpus: float | None, more: str = "") -> str:
+    return f"No: {_gpus_are(gpus)} not enough{more}."
+
+
+def perhaps(gpus: float | None, condition: str) -> str:
+    return f"Perhaps: {'the GPUs' if gpus is None else words.count(gpus, 'GPU')} may be enough{condition}."
+
+
+def _gpus_are(gpus: float | None) -> str:
+    return "the GPUs are" if gpus is None else f"{words.count(gpus, 'GPU')} {'is' if gpus == 1 else 'are'}"
+
+
+def buy_nothing(waste: Finding | None) -> str:
+    return f"Buy nothing. {waste.advice}" if waste else "Buy nothing now, and look again in a quarter."
+
+
 def promise(step: "Plan | Remedy") -> str:
     """The share, and which jobs it is of: "96% of jobs on time, apart from those of user ann"."""
     kinds = {"qos": "in QOS", "queues": "in partition", "users": "of user", "days": "submitted on"}
@@ -49,9 +69,8 @@ def sections(verdict: "Verdict") -> dict[str, list[Item]]:
     several = len(verdict.pools) > 1
     signs = [_about(sign.pool, f"{sign.summary} {sign.advice}", several) for sign in verdict.signs]
     if len(signs) > _MOST_SIGNS + 1:
-        signs[_MOST_SIGNS:] = [
-            Item(f"{len(signs) - _MOST_SIGNS} more are in the JSON (--json, or to_dict()).")
-        ]
+        rest = len(signs) - _MOST_SIGNS
+        signs[_MOST_SIGNS:] = [Item(f"{rest} more are in the JSON (--json, or to_dict()).")]
     every = {
         "Confidence": [Item(verdict.confidence)],
         "Warnings": [Item(warning) for warning in verdict.warnings],
@@ -71,11 +90,8 @@ def sections(verdict: "Verdict") -> dict[str, list[Item]]:
 def _plan(verdict: "Verdict") -> Iterator[Item]:
     """Of the worst pool."""
     worst = verdict.pools[0] if verdict.pools else verdict
-    for label, plan in (
-        ("Recommended", worst.plan),
-        ("Runner-up", worst.runner_up),
-        ("Could do", worst.spare),
-    ):
+    plans = {"Recommended": worst.plan, "Runner-up": worst.runner_up, "Could do": worst.spare}
+    for label, plan in plans.items():
         if plan:
             yield Item(f"{label}: {plan.action}, for {promise(plan)}.")
         if plan and plan is worst.plan:
@@ -86,15 +102,9 @@ def _plan(verdict: "Verdict") -> Iterator[Item]:
             yield from effects(plan.effects)
     if needed := worst.gpus_needed:
         condition = f", if you {remedy_names(needed.assumes)}" if needed.assumes else ""
-        said = (
-            f"With no margin for growth, the pool needs {words.span(needed.low, needed.high)} "
-            f"GPUs{condition}."
-        )
-        if needed.added_allocated_share is not None:
-            said += (
-                f" The added GPUs would be allocated {words.share(needed.added_allocated_share)} of the time."
-            )
-        yield Item(said)
+        size, used = words.span(needed.low, needed.high), needed.added_allocated_share
+        added = "" if used is None else f" The added GPUs would be allocated {words.share(used)} of the time."
+        yield Item(f"With no margin for growth, the pool needs {size} GPUs{condition}.{added}")
 
 
 def effects(every: Sequence["Effect"]) -> Iterator[Item]:
@@ -155,14 +165,9 @@ def _pool_line(pool: "Verdict") -> str:
     return f"{pool.pool}{f' ({known})' if known else ''}: {answer}.{cause}"
 
 
-def _concerned(finding: Finding) -> list[str]:
-    groups = {
-        "Users": finding.users,
-        "Jobs": finding.jobs,
-        "Hosts": finding.hosts,
-        "Devices": finding.devices,
-    }
-    return [f"{label}: {words.listing(names, 3)}" for label, names in groups.items() if names]
+def _concerned(finding: Finding) -> str:
+    groups = {kind: getattr(finding, kind) for kind in ("users", "jobs", "hosts", "devices")}
+    return "; ".join(f"{kind.title()}: {words.listing(names, 3)}" for kind, names in groups.items() if names)
 
 
 def _findings(verdict: "Verdict") -> Iterator[Item]:
@@ -170,11 +175,10 @@ def _findings(verdict: "Verdict") -> Iterator[Item]:
     for cause in dict.fromkeys(finding.cause for finding in verdict.findings):
         first, *others = (finding for finding in verdict.findings if finding.cause == cause)
         where = f" in {first.pool}" if len(verdict.pools) > 1 else ""
-        stake = (
-            "" if first.gpu_hours is None else f", {words.count(round(first.gpu_hours), 'GPU-hour')} at stake"
-        )
+        hours = first.gpu_hours
+        stake = "" if hours is None else f", {words.count(round(hours), 'GPU-hour')} at stake"
         elsewhere = f"Also in {words.listing((other.pool for other in others), 8)}." if others else ""
-        details = (" ".join(first.evidence), "; ".join(_concerned(first)), first.advice, elsewhere)
+        details = (" ".join(first.evidence), _concerned(first), first.advice, elsewhere)
         yield Item(f"{cause_named(cause).title}{where}{stake}. {first.summary}", tuple(filter(None, details)))
 
 
@@ -183,10 +187,8 @@ def _not_checked(verdict: "Verdict") -> Iterator[Item]:
         checks = [check for check in verdict.not_checked if check.needs == command]
         pools = dict.fromkeys(check.pool for check in checks if check.pool)
         where = f" (in {words.listing(pools, 3)})" if 0 < len(pools) < len(verdict.pools) else ""
-        causes = words.capital(
-            ", ".join(dict.fromkeys(words.lower(cause_named(check.cause).title) for check in checks))
-        )
-        yield Item(f"{causes}{where}. {checks[0].why}".strip(), commands=(command,))
+        titles = ", ".join(dict.fromkeys(words.lower(cause_named(check.cause).title) for check in checks))
+        yield Item(f"{words.capital(titles)}{where}. {checks[0].why}".strip(), commands=(command,))
 
 
 def as_text(verdict: "Verdict") -> str:

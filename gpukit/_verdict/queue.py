@@ -1,19 +1,26 @@
 """The kind of cause that is found in the job history, and the waiting that each explains."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from gpukit import _text as words
-from gpukit._replay import changes
-from gpukit._replay.changes import Change
+from gpukit._replay.changes import Change, shorten
 from gpukit._replay.model import Model
 from gpukit._replay.waiting import Queue
 from gpukit._replay.world import Floats, Limit, Mask
-from gpukit._verdict.cause import Cause, Finding, NotChecked, cause_named, causes
+from gpukit._verdict.cause import Cause, Finding, MissingLog, cause_named, causes
 from gpukit._verdict.pool import Pool
+
+_BASES = {
+    "exported": "is in the exported policy.",
+    "declared": "is declared.",
+    "reason": "is named by the jobs' Reason; that level is the most that was ever held.",
+    "level": "is inferred: jobs reach that level, wait there, and hardly ever pass it. "
+    "Confirm it with gpukit pull, or in gpukit.toml.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,41 +47,71 @@ class Fix:
 
     @property
     def is_configuration(self) -> bool:
-        cause = cause_named(self.cause)
-        return isinstance(cause, QueueCause) and cause.configuration
+        return cause_named(self.cause).configuration
 
 
-@dataclass(frozen=True)
 class Waited:
-    """The waiting that one cause explains."""
+    """The waiting that one cause explains in one pool: its `sightings` in the pool's `Queue`."""
 
-    sightings: Mask  # in the pool's `Queue`
-    share: float  # of all the waiting
-    hours: Floats  # by row of the record
-    gpu_hours: float  # that those jobs could have had meanwhile
+    def __init__(self, cause: str, pool: Pool, model: Model, sightings: Mask) -> None:
+        self.cause, self.pool, self.model, self.history = cause, pool, model, model.history
+        queue = model.queue
+        covered = self.history.covered(model.pool)[queue.row]
+        self.sightings = sightings & covered
+        self.share = float(self.sightings.sum() / max(covered.sum(), 1))  # of all the waiting
+        self.hours = queue.hours(self.sightings)  # by row of the record
+        # What those jobs could have had meanwhile. However many wait, each free GPU is at stake only once.
+        served = queue.served_from(queue.free + queue.down + queue.lendable, self.sightings)
+        self.gpu_hours = float(queue.gpus[served].sum() * queue.step_s / 3600)
 
     def sentence(self, when: str) -> list[str]:
         lost = words.count(round(self.gpu_hours), "GPU-hour")
         said = f"{words.share(self.share)} of all waiting was {when}; those jobs could have had {lost}."
         return [said] if self.share else []
 
+    def binding(self, *kinds: str) -> list[Limit]:
+        """The limits of these kinds that held jobs back, the one that did so most first."""
+        limits = (limit for limit in self.model.limits if limit.kind in kinds)
+        held = {limit: (self.model.queue.at(limit) & self.sightings).sum() for limit in limits}
+        return sorted((limit for limit in held if held[limit]), key=held.__getitem__, reverse=True)
+
+    def held_by(self, rows: Mask) -> Floats:
+        """By row: the GPU-hours that those of these jobs that ran in the pool held in the period."""
+        history = self.history
+        hours = self.pool.hours_within(history.start_s, history.end_s)
+        return np.where(rows & history.ran_in(self.model.pool), history.asked.gpus * hours, 0)
+
+    def finding(
+        self,
+        summary: str,
+        evidence: list[str],
+        advice: str = "",
+        *,
+        gpu_hours: float | None = None,
+        by_job: Floats | None = None,
+        hosts: tuple[str, ...] = (),
+    ) -> Finding:
+        """Unless they are given, the GPU-hours at stake and the jobs concerned are those of the waiting."""
+        hours = self.gpu_hours if gpu_hours is None else gpu_hours
+        by_job = self.hours if by_job is None else by_job
+        jobs, users = (self.history.costliest(column, by_job) for column in ("job_id", "user_name"))
+        found = self.pool.finding(self.cause, hours, summary, evidence, advice)
+        return replace(found, jobs=jobs, users=users, hosts=hosts)
+
 
 @dataclass(frozen=True, kw_only=True)
 class QueueCause(Cause):
     # Of the sightings of waiting jobs that no earlier cause took, those that this one explains.
     explains: Callable[[Queue, Mask], Mask] = lambda _queue, left: left & False
-    examine: Callable[[Pool, Model, Waited], Fix | None] = lambda *_: None
-    missing_log: Callable[[Model], NotChecked | None] = lambda _: None
-    configuration: bool = True  # False if it takes work on machines or jobs, which a size never counts on
+    examine: Callable[[Waited], Fix | None] = lambda _: None
+    missing_log: Callable[[Model], MissingLog | None] = lambda _: None
+    configuration: bool = True
     wastes: bool = False
 
 
-def binding(model: Model, waited: Waited, *kinds: str) -> list[Limit]:
-    """The limits of these kinds that held jobs back, the one that did so most first."""
-    held = {
-        each: (model.queue.at(each) & waited.sightings).sum() for each in model.limits if each.kind in kinds
-    }
-    return sorted((limit for limit in held if held[limit]), key=held.__getitem__, reverse=True)
+def requires(*columns: str, why: str) -> Callable[[Model], MissingLog | None]:
+    """A `missing_log` for a value in any of these columns of the jobs."""
+    return lambda model: None if any(model.history.jobs[c].count() for c in columns) else MissingLog(why)
 
 
 def best_of(model: Model, fixes: Sequence[Fix]) -> Fix | None:
@@ -88,83 +125,34 @@ def best_of(model: Model, fixes: Sequence[Fix]) -> Fix | None:
 
 def held_up(model: Model) -> float:
     """The GPU-hours of the late jobs."""
-    jobs = model.history.asked
-    return float(np.nansum((jobs.gpus * jobs.run_s)[model.scored & model.history.late]) / 3600)
+    return float(model.history.gpu_hours[model.late].sum())
 
 
 def basis(limit: Limit) -> str:
-    return (
-        f"The limit of {limit} "
-        + {
-            "exported": "is in the exported policy.",
-            "declared": "is declared.",
-            "reason": "is named by the jobs' Reason; that level is the most that was ever held.",
-            "level": "is inferred: jobs reach that level, wait there, and hardly ever pass it. "
-            "Confirm it with gpukit pull, or in gpukit.toml.",
-        }[limit.basis]
-    )
+    return f"The limit of {limit} {_BASES[limit.basis]}"
 
 
-def split_waiting(model: Model) -> dict[str, Waited]:
+def split_waiting(pool: Pool, model: Model) -> dict[str, Waited]:
     """Each sighting goes to one cause, or is unexplained."""
-    queue = model.queue
-    covered = model.history.covered(model.pool)[queue.row]
-    left, parts = ~queue.unexplained, {}
+    left, parts = ~model.queue.unexplained, {}
     for cause in causes(QueueCause):
-        parts[cause.name] = left & cause.explains(queue, left)
+        parts[cause.name] = left & cause.explains(model.queue, left)
         left = left & ~parts[cause.name]
-    parts["unexplained"] = left | queue.unexplained
-
-    def waited(seen: Mask) -> Waited:
-        # However many jobs wait, each free GPU is at stake only once.
-        served = queue.served_from(queue.free + queue.down + queue.lendable, seen)
-        gpu_hours = float(queue.gpus[served].sum() * queue.step_s / 3600)
-        return Waited(seen, float(seen.sum() / max(covered.sum(), 1)), queue.hours(seen), gpu_hours)
-
-    return {name: waited(seen & covered) for name, seen in parts.items()}
+    parts["unexplained"] = left | model.queue.unexplained
+    return {name: Waited(name, pool, model, seen) for name, seen in parts.items()}
 
 
-def find_fixes(pool: Pool, model: Model, waiting: Mapping[str, Waited]) -> list[Fix]:
+def find_fixes(pool: Pool, model: Model, waiting: Mapping[str, Waited]) -> tuple[Fix, ...]:
     """A fix for every cause that left a trace, however small."""
-    found = (cause.examine(pool, model, waiting[cause.name]) for cause in causes(QueueCause))
-    return [*filter(None, found), *(_shorter_jobs(model, finding) for finding in pool.telemetry.findings)]
+    found = (cause.examine(waiting[cause.name]) for cause in causes(QueueCause))
+    return *filter(None, found), *(_shorter_jobs(pool, model, finding) for finding in pool.telemetry.findings)
 
 
-def _shorter_jobs(model: Model, finding: Finding) -> Fix:
+def _shorter_jobs(pool: Pool, model: Model, finding: Finding) -> Fix:
     """The remedy of a cause in the telemetry shortens the jobs that it affects."""
     jobs = model.history.jobs
     schema = {"job_id": pl.String(), "attempt": jobs.schema["attempt"], "share": pl.Float64()}
     saved = pl.DataFrame([(*job, share) for job, share in finding.savings.items()], schema, orient="row")
     share = jobs.join(saved, on=["job_id", "attempt"], how="left", maintain_order="left")["share"]
-    change = Change.of(finding.cause, changes.shorten(np.clip(share.fill_null(0).to_numpy(), 0, 1)))
-    return Fix(
-        finding, change, direct=(finding.share or 0) >= model.history.site.thresholds.waste_floor_share
-    )
-
-
-def finding(
-    cause: Cause,
-    pool: Pool,
-    model: Model,
-    *,
-    gpu_hours: float,
-    by_job: Floats,
-    summary: str,
-    evidence: Iterable[str],
-    advice: str,
-    hosts: tuple[str, ...] = (),
-) -> Finding:
-    allocated = pool.hours.allocated_gpu_hours
-    return Finding(
-        cause=cause.name,
-        cluster=pool.cluster,
-        pool=pool.name,
-        gpu_hours=gpu_hours,
-        share=gpu_hours / allocated if allocated else None,
-        summary=summary,
-        evidence=tuple(evidence),
-        advice=advice,
-        jobs=model.history.costliest("job_id", by_job),
-        users=model.history.costliest("user_name", by_job),
-        hosts=hosts,
-    )
+    change = Change.of(finding.cause, shorten(np.clip(share.fill_null(0).to_numpy(), 0, 1)))
+    return Fix(finding, change, direct=pool.is_costly(finding))

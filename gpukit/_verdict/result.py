@@ -1,7 +1,7 @@
 """The verdict as users get it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -11,9 +11,10 @@ from gpukit._verdict.presenter import as_html, as_text
 from gpukit._verdict.signs import Sign
 
 Enough = Literal["yes", "marginal", "no", "unknown"]
-Excludes = Mapping[
-    str, Sequence[str]
-]  # the `qos`, `queues`, `users` and `days` whose jobs a promise leaves out
+# The `qos`, `queues`, `users` and `days` whose jobs a promise leaves out.
+Excludes = Mapping[str, Sequence[str]]
+
+_NOT_IN_JSON = ("share", "savings", "own_hours")  # of a finding
 
 
 class Headline(NamedTuple):
@@ -126,13 +127,15 @@ class Verdict:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    return {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
+    return {name: _plain(value) for name, value in vars(record).items() if name not in _NOT_IN_JSON}
 
 
 def _plain(value: Any) -> Any:
     match value:
-        case Verdict() | Finding():
+        case Verdict():
             return value.to_dict()
+        case Finding(gpu_hours=float(hours)):
+            return _fields(value) | {"gpu_hours": round(hours, 1)}
         case Headline():
             return value._asdict()
         case tuple() | list():

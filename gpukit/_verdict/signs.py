@@ -11,7 +11,8 @@ from gpukit._measures.scope import Result, Scope, optional
 from gpukit._measures.usage import job_usage, slower_jobs
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.telemetry import DEVICE, Telemetry, mean, measure, ranked
+from gpukit._verdict.stalls import mean, measure, ranked
+from gpukit._verdict.telemetry import DEVICE, Telemetry
 
 _UNFINISHED = ["failed", "node_fail", "requeued", "preempted", "out_of_memory"]
 
@@ -27,9 +28,6 @@ class Sign:
     advice: str
     gpu_hours: float | None = None
     concerned: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, object]:
-        return {**vars(self), "concerned": list(self.concerned)}
 
 
 def signs_in_samples(pool: Telemetry) -> list[Sign]:

@@ -1,22 +1,38 @@
-"""Tests that several causes share: whether GPUs do worse than a baseline, and by how much."""
+"""Figures and tests that several causes share: whether GPUs do worse than a baseline, and by how much."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.telemetry import Telemetry, first_that_holds, mean, measure, ranked
+from gpukit._verdict.telemetry import Telemetry, first_that_holds
 
 steady = pl.col("steady_pct")
 working = pl.col("busy_pct") >= Thresholds.idle_busy_pct
-sawtooth = (
-    (pl.col("swing_pct") >= Thresholds.sawtooth_swing_pct)
-    & (pl.col("dip_share") >= Thresholds.sawtooth_dip_share)
-).fill_null(False)
+_swinging = pl.col("swing_pct") >= Thresholds.sawtooth_swing_pct
+sawtooth = (_swinging & (pl.col("dip_share") >= Thresholds.sawtooth_dip_share)).fill_null(False)
 _ACTIVITY = {"sm_active_pct": "SM activity", "tensor_active_pct": "tensor activity"}
 _LINE_RATES_GBIT = (1, 10, 25, 40, 50, 56, 100, 200, 400, 800)
 _KIB_PER_GBIT = 1e9 / 8 / 1024
+
+
+def mean(value: str | pl.Expr, weight: str | pl.Expr = "gpu_hours") -> pl.Expr:
+    """The weighted mean of what is known; null if nothing is."""
+    value, weight = (pl.col(x) if isinstance(x, str) else x for x in (value, weight))
+    return ((value * weight).sum() / (value.is_not_null() * weight).sum()).fill_nan(None)
+
+
+def measure(rows: pl.DataFrame, figure: str | pl.Expr) -> Any:
+    """An aggregate's value; a column's name stands for its mean by GPU-hours."""
+    return rows.select(mean(figure) if isinstance(figure, str) else figure).item()
+
+
+def ranked(rows: pl.DataFrame, name: str | pl.Expr, by: str = "lost_hours") -> tuple[str, ...]:
+    """The distinct names, most costly first."""
+    totals = rows.group_by(key=name).agg(pl.sum(by)).drop_nulls("key")
+    return tuple(totals.sort(by, "key", descending=[True, False])["key"])
 
 
 @dataclass(frozen=True)
@@ -45,9 +61,8 @@ def with_baseline(rows: pl.DataFrame, unaffected: pl.Expr, norm: float, *alike: 
     Rows are compared only with those of the same GPU model, and the same in the columns `alike`.
     """
     value, unaffected_s, judged_s = pl.col("value"), pl.col("unaffected_s"), pl.sum("judged_s")
-    rows = rows.with_columns(
-        unaffected_s=pl.col("judged_s") * (unaffected & value.is_not_null()).fill_null(False)
-    )
+    unaffected = (unaffected & value.is_not_null()).fill_null(False)
+    rows = rows.with_columns(unaffected_s=pl.col("judged_s") * unaffected)
     least_s = (Thresholds.own_baseline_share * judged_s).clip(Thresholds.own_baseline_hours * 3600)
     usual = pl.when(unaffected_s.sum() >= least_s).then(mean(value, unaffected_s))
     healthy = (unaffected_s > 0) & (value >= Thresholds.healthy_floor_ratio * norm)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from gpukit._measures.catalogue import Catalogue, Gpu, catalogue
 from gpukit._measures.scope import Scope
 from gpukit._store.connection import literal
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.cause import Cause
+from gpukit._verdict.cause import Cause, MissingLog
 
 JOB = ("job_id", "attempt")
 SLICE = ("short_name", "started_at")
@@ -47,11 +47,6 @@ class Telemetry:
         return any(self.rows[column].count() for column in columns)
 
 
-class MissingLog(NamedTuple):
-    why: str
-    needs: str  # the command that records it
-
-
 class Explanation(NamedTuple):
     summary: str  # a sentence with no full stop: the hours lost are added to it
     evidence: list[str]
@@ -78,9 +73,8 @@ def requires(*columns: str, why: str, needs: str, clock: bool = True, unless: st
     def missing_log(pool: Telemetry) -> MissingLog | None:
         if unless and pool.has(unless):
             return None
-        return missing_utilization(pool, clock=clock) or (
-            None if pool.has(*columns) else MissingLog(why, needs)
-        )
+        lacking = None if pool.has(*columns) else MissingLog(why, needs)
+        return missing_utilization(pool, clock=clock) or lacking
 
     return missing_log
 
@@ -93,28 +87,10 @@ class TelemetryCause(Cause):
     explain: Callable[[Telemetry, pl.DataFrame], Explanation]
     missing_log: LogTest = missing_utilization
     check: Literal["Cards", "Storage", "Network"] = "Cards"  # which of the four checks it fails
-    bottleneck: Literal["memory", "host", "scaling"] | None = None  # what it means for an upgrade
     in_inference: bool = True  # False if it is normal in an inference pool
     of_owner: bool = True  # False if a job's owner can do nothing about it
-    estimated: bool = True  # False if the hours are counted, with no baseline
     floor_share: float = Thresholds.finding_floor_share  # of the hours examined; less is not reported
-
-
-def mean(value: str | pl.Expr, weight: str | pl.Expr = "gpu_hours") -> pl.Expr:
-    """The weighted mean of what is known; null if nothing is."""
-    value, weight = (pl.col(x) if isinstance(x, str) else x for x in (value, weight))
-    return ((value * weight).sum() / (value.is_not_null() * weight).sum()).fill_nan(None)
-
-
-def measure(rows: pl.DataFrame, figure: str | pl.Expr) -> Any:
-    """An aggregate's value; a column's name stands for its mean by GPU-hours."""
-    return rows.select(mean(figure) if isinstance(figure, str) else figure).item()
-
-
-def ranked(rows: pl.DataFrame, name: str | pl.Expr, by: str = "lost_hours") -> tuple[str, ...]:
-    """The distinct names, most costly first."""
-    totals = rows.group_by(key=name).agg(pl.sum(by)).drop_nulls("key")
-    return tuple(totals.sort(by, "key", descending=[True, False])["key"])
+    estimated: bool = True
 
 
 def first_that_holds(conditions: Mapping[str, pl.Expr]) -> pl.Expr:
@@ -284,9 +260,8 @@ def _with_intensity(rows: pl.DataFrame, known: Catalogue) -> pl.DataFrame:
         return pl.col("gpu_model").replace_strict(figures, default=None, return_dtype=pl.Float64)
 
     # An unknown card's limit is at least the most that it drew. Assuming that raises no false alarm.
-    limit = pl.coalesce(
-        "power_limit_w", of_card(lambda card: card.tdp_w), pl.max("power_w").over("gpu_model")
-    )
+    most_drawn = pl.max("power_w").over("gpu_model")
+    limit = pl.coalesce("power_limit_w", of_card(lambda card: card.tdp_w), most_drawn)
     busy = pl.when(pl.col("busy_pct") >= Thresholds.idle_busy_pct).then(pl.col("busy_pct") / 100)
     working_power = pl.col("power_share") - Thresholds.idle_power_share - Thresholds.spin_power_share * busy
     levels = {

@@ -13,20 +13,18 @@ from gpukit._checks import check_choice, check_count, check_non_negative, check_
 from gpukit._errors import MissingDataError, UsageError
 from gpukit._measures.scope import Scope
 from gpukit._measures.waits import wait_summary
-from gpukit._replay import changes, settings
+from gpukit._replay import changes
 from gpukit._replay.calibration import Calibration, calibrate, schedulers
 from gpukit._replay.changes import Change
 from gpukit._replay.history import History, load_history, siblings
-from gpukit._replay.model import Model, Progress, reporting
+from gpukit._replay.model import Model
 from gpukit._replay.outcomes import replayed_attempts
 from gpukit._replay.sizing import Size, Sweep
 from gpukit._replay.world import POLICY_NAMES, Limit, Policy
-from gpukit._verdict.causes.pool_walls import merging
-from gpukit._verdict.causes.user_limits import lifting
-from gpukit._verdict.fleet import assess
-from gpukit._verdict.from_jobs import Judged
-from gpukit._verdict.plan import Fixes
+from gpukit._verdict.decision import Decision, Fixes, by_cause
+from gpukit._verdict.fleet import assess, decide
 from gpukit._verdict.queue import Fix
+from gpukit._verdict.result import Verdict
 
 _MOST_GROWTH = 10
 _MOST_GPUS = 1_000_000
@@ -79,24 +77,24 @@ class WhatIf:
         if self.speedup != 1:
             yield Change.of(f"speedup {self.speedup}", changes.speed_up(self.speedup))
         if self.merge_pools:
-            yield merging(pool)
+            yield changes.merging(pool)
         if self.lift_limits:
-            yield lifting(site, limits)
+            yield changes.lifting(site, limits)
         for name, gpus in self.quotas.items():
-            yield settings.setting_quota(site, limits, name, gpus)
+            yield changes.setting_quota(site, limits, name, gpus)
         if self.user_gpus:
-            yield settings.capping_users(site, limits, pool, self.user_gpus)
+            yield changes.capping_users(site, limits, pool, self.user_gpus)
         if self.tiers:
             tiers = {qos: len(self.tiers) - place for place, qos in enumerate(self.tiers)}
-            yield settings.ordering(site, tiers, history.by_qos(tiers))
+            yield changes.ordering(site, tiers, history.by_qos(tiers))
         if self.preemption is not None:
-            yield settings.preempting(site, self.preemption, history.best_effort_classes.get("qos", ()))
+            yield changes.preempting(site, self.preemption, history.best_effort_classes.get("qos", ()))
         if (minutes := self.checkpoint_minutes) is not None:
             yield Change.of(f"checkpoints {minutes}", changes.configure(checkpoint_s=60 * minutes))
         if self.time_limit_hours:
-            yield settings.limiting_time(site, math.ceil(60 * self.time_limit_hours))
+            yield changes.limiting_time(site, math.ceil(60 * self.time_limit_hours))
         if self.one_rack:
-            yield settings.IN_ONE_RACK
+            yield changes.IN_ONE_RACK
 
 
 _LACKS = {
@@ -110,7 +108,7 @@ _LACKS = {
 def options(history: History) -> set[str]:
     """The fields of a what-if that can do something here."""
     site = history.policy
-    preempts = settings.preempting(site, True, history.best_effort_classes.get("qos", ())) is not None
+    preempts = changes.preempting(site, True, history.best_effort_classes.get("qos", ())) is not None
     lacking = {
         "merge_pools": len(history.pools) < 2,
         "quotas": not site.names("account"),
@@ -148,7 +146,7 @@ def _world(calibration: Calibration, pool: int, policy: Policy) -> changes.World
             "under [pools] in gpukit.toml.",
             "gpukit pull",
         )
-    fitted = schedulers(calibration, pool, history.selected & history.started & (history.asked.pool == pool))
+    fitted = schedulers(calibration, pool, history.selected & history.ran_in(pool))
     cluster = replace(next(iter(fitted.values())), preemptible=frozenset())
     if policy == "site":
         cluster = replace(cluster, limits=(*cluster.limits, *calibration.broken))
@@ -158,10 +156,7 @@ def _world(calibration: Calibration, pool: int, policy: Policy) -> changes.World
 
 
 def _calibrated(scope: Scope) -> list[tuple[Calibration, int]]:
-    @cache
-    def calibration(cluster: str, pools: tuple[str, ...]) -> Calibration:
-        return calibrate(load_history(scope.narrow(cluster=cluster), cluster, pools))
-
+    calibration = cache(lambda cluster, pools: calibrate(load_history(scope, cluster, pools)))
     with scope.database.reading():
         ran = f"gpus > 0 and queue_wait_s is not null and {scope.where('jobs')}"
         names = scope.frame(f"select distinct cluster, pool from jobs where {ran} order by all").rows()
@@ -190,16 +185,14 @@ def _size(pools: list[tuple[Calibration, int]], gpus: int | None, nodes: int | N
             "The size of a node is unknown. Give `gpus`, or declare gpus_per_node in gpukit.toml."
         )
     own, kept = machines.cluster.nodes.gpus[machines.cluster.nodes.pool == pool], int(nodes or 0)
-    return _replayable_size(
-        gpus or own[:kept].sum() + max(kept - len(own), 0) * machines.cluster.node_size(pool)
-    )
+    new_nodes = max(kept - len(own), 0)
+    return _replayable_size(gpus or own[:kept].sum() + new_nodes * machines.cluster.node_size(pool))
 
 
 def _replayable_size(size: float) -> float:
     if size > _MOST_GPUS:
-        raise UsageError(
-            f"A pool of {words.count(size, 'GPU')} is more than the {_MOST_GPUS:,} that can be replayed."
-        )
+        pool = f"A pool of {words.count(size, 'GPU')}"
+        raise UsageError(f"{pool} is more than the {_MOST_GPUS:,} that can be replayed.")
     return size
 
 
@@ -207,40 +200,46 @@ def _replayable_size(size: float) -> float:
 class Scenario:
     """A what-if on the verdict's own model of a pool, so that the same question gets the same number."""
 
-    judged: Judged
-    what_if: WhatIf
+    verdict: Verdict  # of the pool
+    decision: Decision
+    what_if: WhatIf = field(default_factory=WhatIf)
     policy: Policy | None = None
     fixes: Fixes = ()  # of the verdict's remedies
-    progress: Progress | None = None
 
     @property
     def model(self) -> Model:
-        return self.judged.planner.model
+        return self.decision.model
+
+    def under(self, what_if: WhatIf, policy: Policy | None = None) -> "Scenario":
+        """With the remedies that the verdict's size assumes."""
+        decision, verdict = self.decision, self.verdict
+        if not self.model.trust.tested or not self.model.gpus:
+            raise MissingDataError(f"Nothing can be predicted for pool {verdict.pool}. {verdict.confidence}")
+        what_if.check_against([self.model.history])
+        # Where the verdict gives no size, its plan's settings still hold: nobody should buy for a burst.
+        chosen = tuple(fix for fix in decision.chosen if fix.is_configuration)
+        return Scenario(verdict, decision, what_if, policy, decision.assumed if decision.size else chosen)
 
     @property
     def as_configured(self) -> "Scenario":
         return replace(self, fixes=())
 
     @property
-    def assumes(self) -> tuple[str, ...]:
-        return tuple(fix.cause for fix in self.fixes)
-
-    @property
     def remedies(self) -> dict[str, Fix]:
         """By cause: each remedy that the verdict ranks or plans, in the version that it names."""
-        decision, planned = self.judged.decision, self.judged.decision.chosen + self.judged.decision.assumed
-        fixes = {fix.cause: fix for fix in self.judged.planner.fixes + decision.reported + planned}
-        named = [remedy.cause for remedy in self.judged.verdict.remedies] + [fix.cause for fix in planned]
+        planned = self.decision.chosen + self.decision.assumed
+        fixes = by_cause(self.decision.fixes, self.decision.reported, planned)
+        named = [remedy.cause for remedy in self.verdict.remedies] + [fix.cause for fix in planned]
         return {cause: fixes[cause] for cause in named if cause in fixes}
 
     @property
     def sweep(self) -> Sweep:
         model, fixes = self.model, self.fixes
         own = [*self.what_if.changes(model.history, model.pool, model.limits)]
-        if self.policy and self.policy not in ("site", model.trust.fits[0].policy):
-            own.append(settings.switching(self.policy))
+        if self.policy and self.policy not in ("site", model.trust.best.policy):
+            own.append(changes.switching(self.policy))
             fixes = tuple(fix for fix in fixes if "policy" not in fix.settings)
-        return Sweep(model, {*self.judged.planner.changes(fixes), *filter(None, own)})
+        return Sweep(model, {*self.decision.changes(fixes), *filter(None, own)})
 
     @property
     def options(self) -> set[str]:
@@ -275,26 +274,25 @@ class Scenario:
 
     def size(self, target: float | None = None) -> Size | None:
         """None if no size reaches the target, which by default is the site's."""
-        decision, own = self.judged.decision, target in (None, self.model.target)
-        if (
-            own
-            and decision.size
-            and set(self.sweep.changes) == set(self.judged.planner.changes(decision.assumed))
-        ):
+        decision, own = self.decision, target in (None, self.model.target)
+        if own and decision.size and set(self.sweep.changes) == set(decision.changes(decision.assumed)):
             return decision.size
-        if target is not None:
-            check_share(target=target)
-        with reporting(self.progress):
-            return self.sweep.size(None if own else target)
+        check_share(**given(target=target))
+        return self.sweep.size(None if own else target)
 
 
-def replayable(scope: Scope, progress: Progress | None = None) -> Judged:
-    """The selection's worst pool that has a job history to replay."""
-    assessment = assess(scope, progress)
-    verdict = assessment.verdict
+def replayed(scope: Scope) -> Iterator[Scenario]:
+    """The selected pools that have a job history to replay, the worst first, with nothing changed."""
+    verdict, decisions = assess(scope)
     for pool in verdict.pools:
-        if judged := assessment.replayed.get((pool.cluster, pool.pool)):
-            return judged
+        own = (each for each in decisions if (each.pool.cluster, each.pool.name) == (pool.cluster, pool.pool))
+        yield from (Scenario(pool, decision) for decision in own)
+
+
+def replayable(scope: Scope) -> Scenario:
+    if worst := next(replayed(scope), None):
+        return worst
+    verdict = decide(scope)
     reason = verdict.headline.reason if verdict.pools else ""
     raise MissingDataError(
         f"A replay takes a history of GPU jobs, a week or longer. {reason}".strip(),
@@ -302,22 +300,5 @@ def replayable(scope: Scope, progress: Progress | None = None) -> Judged:
     )
 
 
-def scenario(
-    scope: Scope, what_if: WhatIf, *, policy: Policy | None = None, progress: Progress | None = None
-) -> Scenario:
-    return predicting(replayable(scope, progress), what_if, policy, progress)
-
-
-def predicting(
-    judged: Judged, what_if: WhatIf, policy: Policy | None = None, progress: Progress | None = None
-) -> Scenario:
-    """With the remedies that the verdict's size assumes."""
-    pool, model = judged.planner.pool, judged.planner.model
-    if not model.trust.tested or not model.gpus:
-        raise MissingDataError(f"Nothing can be predicted for pool {pool.name}. {judged.verdict.confidence}")
-    what_if.check_against([model.history])
-    # Where the verdict gives no size, its plan's settings still hold: nobody should buy for a burst.
-    chosen = tuple(fix for fix in judged.decision.chosen if fix.is_configuration)
-    return Scenario(
-        judged, what_if, policy, judged.decision.assumed if judged.decision.size else chosen, progress
-    )
+def scenario(scope: Scope, what_if: WhatIf, *, policy: Policy | None = None) -> Scenario:
+    return replayable(scope).under(what_if, policy)

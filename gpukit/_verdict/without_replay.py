@@ -5,23 +5,50 @@ from typing import Any
 from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._measures.bands import bands, latency
-from gpukit._measures.demand import DemandFit
+from gpukit._measures.demand import DemandFit, demand_fit
 from gpukit._measures.scope import optional
-from gpukit._verdict.cause import Finding, NotChecked, causes
+from gpukit._replay.history import siblings
+from gpukit._store.connection import literal
+from gpukit._verdict.cause import Finding, MissingLog, causes
 from gpukit._verdict.causes import capacity, pool_walls
 from gpukit._verdict.pool import Pool
+from gpukit._verdict.presenter import buy_nothing, no, perhaps, yes
 from gpukit._verdict.queue import QueueCause
 from gpukit._verdict.result import Enough, Headline, Verdict
-from gpukit._verdict.wording import buy_nothing, heading, no, perhaps, record, yes
 
 _NO_REPLAY = "Without a history of jobs nothing can be replayed"
+_NO_LATENCY = MissingLog("No inference latency is recorded.", _recipes.LATENCY)
 _INGEST_JOBS = "Ingest the scheduler's job history before buying: it gives the cause and the size."
 
 
-def no_jobs(why: str = "There is no job history.", *checked: QueueCause) -> list[NotChecked]:
-    return [
-        NotChecked(cause.name, _recipes.JOBS, why) for cause in causes(QueueCause) if cause not in checked
-    ]
+def judge(pool: Pool) -> Verdict | None:
+    """None for a pool whose jobs can be replayed."""
+    scope, cluster = pool.scope, literal(pool.cluster)
+
+    def exists(rows: str) -> bool:
+        return scope.frame(f"select exists (from {rows})").item()
+
+    hidden = f"select seen_by from hidden_records where records = 'jobs' and cluster = {cluster}"
+    for seen_by in scope.frame(hidden)["seen_by"] if exists("_policy_records") else ():
+        whose = seen_by or "whoever exported it"
+        said = Headline(
+            "Unknown: Slurm's PrivateData hid other users' jobs.",
+            f"This is only the history of {whose}, and cannot speak for the cluster.",
+            "Have a Slurm operator run gpukit pull.",
+        )
+        return pool.verdict("unknown", "unknown", said, target_met=None, confidence="None.")
+    serving = f"latency_samples where {scope.where('latency_samples')}"
+    if pool.workload == "inference" or (pool.workload is None and exists(serving)):
+        return _inference(pool)
+    if pool.hours.basis == "pool_samples":
+        pools = siblings(scope, pool.cluster, pool.name, "pool_samples")
+        return _from_queue_samples(pool, demand_fit(scope.whole_pools().narrow(pool=pools)))
+    has_jobs = exists(f"jobs where gpus is distinct from 0 and {scope.where('jobs', time=False)}")
+    return _thin_history(pool) if has_jobs else _from_gpu_samples(pool)
+
+
+def no_jobs(why: str = "There is no job history.", *checked: QueueCause) -> dict[str, MissingLog]:
+    return {cause.name: MissingLog(why) for cause in causes(QueueCause) if cause not in checked}
 
 
 def _cause(waste: Finding | None, otherwise: str) -> str:
@@ -34,15 +61,15 @@ def _too_little(pool: Pool, reason: str, action: str, **more: Any) -> Verdict:
         _cause(pool.costliest_waste(), "unknown"),
         Headline("Unknown: the record is too thin to judge.", reason, action),
         confidence="None: nothing is concluded from this record.",
-        evidence=tuple(record(pool)),
-        not_checked=no_jobs(reason),
+        evidence=tuple(pool.record()),
+        missing=no_jobs(reason),
         **more,
     )
 
 
-def thin_history(pool: Pool) -> Verdict | None:
+def _thin_history(pool: Pool) -> Verdict | None:
     """None if the pool's jobs are enough to judge it by."""
-    limits, waits = pool.site.thresholds, pool.waits
+    limits, waits = pool.thresholds, pool.waits
     total, unknown, submitted, started = pool.scope.frame(
         "select count(*), count(*) - count(gpus), count(queued_at), count(started_at) from jobs "
         f"where gpus is distinct from 0 and {pool.scope.where('jobs')}"
@@ -68,8 +95,8 @@ def thin_history(pool: Pool) -> Verdict | None:
     return None
 
 
-def from_queue_samples(pool: Pool, fit: DemandFit | None) -> Verdict:
-    limits, target = pool.site.thresholds, pool.site.target.share
+def _from_queue_samples(pool: Pool, fit: DemandFit | None) -> Verdict:
+    limits, target = pool.thresholds, pool.site.target.share
     if fit is None or pool.name not in fit.apart:
         reason = "The samples do not tell both the pool's size and the GPUs that were waited for."
         return _too_little(pool, reason, _INGEST_JOBS)
@@ -88,20 +115,17 @@ def from_queue_samples(pool: Pool, fit: DemandFit | None) -> Verdict:
     elif (pool.hours.allocated_share or 0) > limits.full_allocated_share:
         enough, cause, answer = "no", capacity.CAUSE.name, no(pool.hours.gpus)
     else:
-        enough, cause, answer = (
-            "unknown",
-            _cause(fix, "unknown"),
-            "Unknown: jobs wait, but the pool is not full.",
-        )
+        enough, cause = "unknown", _cause(fix, "unknown")
+        answer = "Unknown: jobs wait, but the pool is not full."
     return pool.verdict(
         enough,
         cause,
         Headline(answer, reason, buy_nothing(fix) if enough == "yes" else _INGEST_JOBS),
         confidence=f"Moderate. The answer rests on samples of the queue. {_NO_REPLAY}, and no size is given: "
         "a backlog counts again in every sample.",
-        evidence=(f"{heading(pool)}: {words.lower(reason)}", *record(pool)),
+        evidence=(f"{pool.heading}: {words.lower(reason)}", *pool.record()),
         findings=walls,
-        not_checked=no_jobs("There is no job history.", pool_walls.CAUSE, capacity.CAUSE),
+        missing=no_jobs("There is no job history.", pool_walls.CAUSE, capacity.CAUSE),
     )
 
 
@@ -112,17 +136,10 @@ def _demand_fits(pool: Pool, fit: DemandFit) -> str:
 
 
 def _walls(pool: Pool, fit: DemandFit) -> Finding:
-    hours, allocated = fit.idle_gpu_hours[pool.name], pool.hours.allocated_gpu_hours
-    return Finding(
-        cause=pool_walls.CAUSE.name,
-        cluster=pool.cluster,
-        pool=pool.name,
-        gpu_hours=hours,
-        share=hours / allocated if allocated else None,
-        summary=f"Jobs queue in {pool.name} while other pools' GPUs sit idle.",
-        evidence=(_demand_fits(pool, fit),),
-        advice=pool_walls.advice(pool.name, [name for name in fit.lenders if name != pool.name]),
-    )
+    summary = f"Jobs queue in {pool.name} while other pools' GPUs sit idle."
+    advice = pool_walls.advice(pool.name, [name for name in fit.lenders if name != pool.name])
+    hours, evidence = fit.idle_gpu_hours[pool.name], [_demand_fits(pool, fit)]
+    return pool.finding(pool_walls.CAUSE.name, hours, summary, evidence, advice)
 
 
 def _band(pool: Pool) -> tuple[float | None, bool, str]:
@@ -130,15 +147,12 @@ def _band(pool: Pool) -> tuple[float | None, bool, str]:
     if not (result := optional(bands, pool.scope)):
         return None, False, ""
     band = result.data.row(0, named=True)
-    sentence = (
-        f"The GPUs are {words.percent(band['busy_pct'])} busy, {band['position']} the {band['workload']} "
-        "band "
-        f"of {words.span(band['low_pct'], band['high_pct'])}%."
-    )
+    usual = f"the {band['workload']} band of {words.span(band['low_pct'], band['high_pct'])}%"
+    sentence = f"The GPUs are {words.percent(band['busy_pct'])} busy, {band['position']} {usual}."
     return band["busy_pct"], band["position"] == "above", sentence
 
 
-def from_gpu_samples(pool: Pool) -> Verdict:
+def _from_gpu_samples(pool: Pool) -> Verdict:
     waste, (busy_pct, _, band) = pool.costliest_waste(), _band(pool)
     busy = "Samples" if busy_pct is None else f"The GPUs are {words.percent(busy_pct)} busy, but samples"
     return pool.verdict(
@@ -151,15 +165,15 @@ def from_gpu_samples(pool: Pool) -> Verdict:
         ),
         confidence=f"{_NO_REPLAY}, and an idle GPU is not known to be wasted.",
         evidence=(band,) if band else (),
-        not_checked=no_jobs(),
+        missing=no_jobs(),
     )
 
 
-def inference(pool: Pool) -> Verdict:
+def _inference(pool: Pool) -> Verdict:
     """Pods start at once even on a saturated pool, so waits say nothing here."""
     (busy_pct, above, band), measured = _band(pool), optional(latency, pool.scope)
     services = measured.data.drop_nulls("stable").to_dicts() if measured else []
-    overload_pct, short = pool.site.thresholds.overload_pct, capacity.CAUSE.name
+    overload_pct, short = pool.thresholds.overload_pct, capacity.CAUSE.name
     waste = pool.costliest_waste()
     overloaded = (busy_pct or 0) > overload_pct
     evidence = ([band] if band else []) + [
@@ -191,15 +205,13 @@ def inference(pool: Pool) -> Verdict:
         target_met=None,
         evidence=tuple(evidence),
         findings=[shortage] if enough == "no" else [],
-        not_checked=[]
-        if services
-        else [NotChecked(short, _recipes.LATENCY, "No inference latency is recorded.")],
+        missing={} if services else {short: _NO_LATENCY},
         warnings=[warning] if overloaded else [],
     )
 
 
 def _by_latency(pool: Pool, enough: Enough, band: str, waste: Finding | None) -> Headline:
-    gpus, top = pool.hours.gpus, words.percent(pool.site.thresholds.inference_band_pct[1])
+    gpus, top = pool.hours.gpus, words.percent(pool.thresholds.inference_band_pct[1])
     answer, action = {
         "yes": (yes(gpus), buy_nothing(waste) if waste else "Buy nothing now, and keep watching P99."),
         "marginal": (perhaps(gpus, ", with no room to spare"), "Add replicas before traffic grows."),

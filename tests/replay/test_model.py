@@ -79,8 +79,8 @@ def test_a_lucky_size_below_a_dip_is_not_the_answer():
 
 def test_added_gpus_are_counted_by_their_mean_and_their_peak_in_each_stretch():
     jobs = Workload.of([-1, 1.5, 3], [3, 0.1, 6], [5, 1, 4])
-    model = SimpleNamespace(gpus=1, pool=0, waits=lambda *_: ((jobs, Cluster(Nodes.of([9]))), np.zeros(3)))
-    mean, peak = Sweep(model).added_gpus_held(9, np.arange(5.0))
+    model = SimpleNamespace(pool=0, waits=lambda *_: ((jobs, Cluster(Nodes.of([9]))), np.zeros(3)))
+    mean, peak = Sweep(model).added_gpus_held(9, 8, np.arange(5.0))
     assert (mean.tolist(), peak.tolist()) == (pytest.approx([4, 4.1, 0, 3]), [4, 5, 0, 3])
 
 
@@ -100,5 +100,5 @@ def test_a_job_still_running_lasts_as_long_as_those_that_got_as_far(
     rows.append(f"running,{start},{start},,2,{limit_s},running")
     header = "job_id,submitted_at,started_at,ended_at,gpus,time_limit_s,state"
     fleet = ingest_text("\n".join([header, *rows, ""]), format="jobs-table")
-    jobs = replayable(fleet._scope).planner.model.calibration.workload
+    jobs = replayable(fleet._scope).model.calibration.workload
     assert jobs.run_s[jobs.gpus == 2] / 3600 == pytest.approx([expected_h])

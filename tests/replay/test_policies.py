@@ -127,7 +127,7 @@ def test_latency_delays_the_start_and_holds_the_gpus():
 def test_pools_are_walled_until_merged():
     jobs, nodes = [(0, 10, 8), (0, 10, 8)], Nodes.of([8, 8], pool=[0, 1])
     assert starts(jobs, nodes) == [0, 10]
-    assert starts(jobs, nodes, what_ifs.merge_pools(into=0)) == [0, 0]
+    assert starts(jobs, nodes, *what_ifs.merging(into=0).steps) == [0, 0]
 
 
 @pytest.mark.parametrize(("gpus", "expected"), [(8, [0, 10, 20]), (20, [0, 0, 10]), (24, [0, 0, 0])])

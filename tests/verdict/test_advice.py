@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from gpukit._replay.settings import switching
+from gpukit._replay.changes import switching
 from gpukit._thresholds import Thresholds
 from gpukit._verdict.what_if import replayable
 from tests.verdict.conftest import Job
@@ -159,9 +159,9 @@ def test_a_gain_that_starves_the_largest_jobs_counts_for_nothing(site):
     waits = {1: 0.6, 2: 0.1, 3: 0.35, 5: 0.1}
     small = [Job(n / 2, waits.get(n, 0), 0.75 if n else 1, 1, "bo") for n in range(44)]
     large = [Job(0.25, 0.75 + n / 40, 1 / 40, 2, "cy") for n in range(4)]
-    planner = replayable(site([*small, *large], {"a": (2, None)})._scope).planner
-    assert planner.model.forecast([switching("firstfit")]).starves
-    assert not planner.model.forecast([switching("backfill")]).starves
+    model = replayable(site([*small, *large], {"a": (2, None)})._scope).model
+    assert model.forecast([switching("firstfit")]).starves
+    assert not model.forecast([switching("backfill")]).starves
 
 
 def test_enough_gpus_come_with_how_few_would_do(site):
@@ -199,7 +199,7 @@ def test_keeping_the_gpus_gives_the_recorded_share_though_the_size_assumes_a_fix
 def test_jobs_that_give_up_before_and_after_a_change_are_no_gain(site):
     """Two 4-GPU jobs give up each day, with 4 GPUs or 5. The fifth GPU starts one of the two small jobs."""
     jobs = [(0, 0, 10, 4, "ann"), (1, 9, 10, 1, "bo"), (2, 8, 10, 1, "cy"), *[(3, 2, None, 4, "ann")] * 2]
-    model = replayable(site(jobs, {"a": (4, 1)}, days=21)._scope).planner.model
+    model = replayable(site(jobs, {"a": (4, 1)}, days=21)._scope).model
     assert (model.share(), model.share(gpus=5)) == pytest.approx((1 / 3, 2 / 3))
 
 

@@ -101,7 +101,7 @@ def findings(scope: Scope) -> Figure:
 def waiting(scope: Scope) -> Figure:
     """The recorded waiting, split by what stood in each job's way."""
     judged = replayable(scope)
-    model, in_pool, shares = judged.planner.model, judged.planner.pool.in_pool, judged.verdict.waiting_shares
+    model, in_pool, shares = judged.model, judged.decision.pool.in_pool, judged.verdict.waiting_shares
     hours = float(model.history.wait_s[model.history.covered(model.pool)].sum()) / 3600
     rows = [(obstacle(cause), share, share * hours) for cause, share in shares.items()]
     schema = {"cause": str, "waiting_share": float, "waiting_h": float}
@@ -127,8 +127,8 @@ def waiting(scope: Scope) -> Figure:
 @panel("trust", computed="the replay of the jobs under each policy, set against the recorded waits")
 def trust(scope: Scope) -> Figure:
     """The replay under each policy against the recorded waits, with its grade."""
-    planner = replayable(scope).planner
-    model, in_pool = planner.model, planner.pool.in_pool
+    decision = replayable(scope).decision
+    model, in_pool = decision.model, decision.pool.in_pool
     history, graded = model.history, model.trust
     fits = {words.capital(POLICY_NAMES[fit.policy]): fit for fit in graded.fits}
     figures = dict.fromkeys([*graded.recorded._fields, "weekly_correlation"], pl.Float64)
@@ -146,7 +146,7 @@ def trust(scope: Scope) -> Figure:
         "red": f"No replay reproduces the record{in_pool}",
         "untestable": f"There is too little queueing{in_pool} to test a replay on",
     }.get(graded.grade)
-    chart = _weekly_chart(weeks, planner.pool.scope.timezone).titled(
+    chart = _weekly_chart(weeks, decision.pool.scope.timezone).titled(
         finding or f"The record{in_pool} is closest to {POLICY_NAMES[graded.fits[0].policy]}: {graded.grade}",
         "Jobs on time by week of submission, as recorded and as replayed",
     )

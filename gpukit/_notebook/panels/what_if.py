@@ -56,7 +56,7 @@ def _today(scope: Scope) -> Scenario:
 def remedies(scope: Scope) -> Figure:
     """The on-time share to expect from each remedy, ranked beside adding nodes."""
     today = _today(scope)
-    verdict, in_pool = today.judged.verdict, today.judged.planner.pool.in_pool
+    verdict, in_pool = today.verdict, today.decision.pool.in_pool
     steps = {step.action: (step.on_time_share, step.cause == "capacity") for step in verdict.remedies}
     for plan in filter(None, (verdict.plan, verdict.runner_up)):
         steps[plan.action] = plan.on_time_share, plan.gpus > today.model.gpus
@@ -77,7 +77,7 @@ def remedies(scope: Scope) -> Figure:
     subtitle = "Jobs expected on time, with the history replayed under each remedy"
     chart = (shares + marks.upright(today.model.target, "Target")).titled(finding, subtitle)
     notes = [_EXPECTED]
-    if today.judged.planner.spared:
+    if today.decision.spared:
         notes.append(f"Today there are {promised(today, today.on_time_share())}.")
     notes += [f"{words.capital(step.action)}: {promise(step)}." for step in verdict.remedies if step.excludes]
     return Figure(verdict.headline.action, chart, ranked[:-1], notes=notes)
@@ -163,16 +163,16 @@ def what_if(scope: Scope, start: str, added_nodes: int, nodes: int | None = None
     It shows the change's lines for Slurm, and who gains and who loses. `nodes` sets the pool's size.
     """
     today, what = _today(scope), _scenario(scope, start, **changes)
-    model, planner, verdict = what.model, what.judged.planner, what.judged.verdict
+    model, decision, verdict = what.model, what.decision, what.verdict
     nodes = math.ceil(_starting_gpus(what, start) / model.node_size) if nodes is None else nodes
     gpus = what.size_with(nodes + added_nodes)
     # Today's size stands for the pool as it was, so that changing nothing gives the record.
     resized = None if gpus == model.gpus else gpus
     share = what.on_time_share(resized)
-    finding = f"{words.count(gpus, 'GPU')}{planner.pool.in_pool} would start {promised(what, share)}"
+    finding = f"{words.count(gpus, 'GPU')}{decision.pool.in_pool} would start {promised(what, share)}"
     first_answer(finding)  # from one replay; the rest takes dozens
     size = what.size()
-    whose = _THESE if planner.spared else planner.pool.in_pool
+    whose = _THESE if decision.spared else decision.pool.in_pool
     recorded = f"{words.share(today.on_time_share(), 1)} recorded{whose}"
     changed = {"What if": what} if set(what.sweep.changes) != set(today.sweep.changes) else {}
     data = _curves(changed | {_TODAY: today}, size, gpus, verdict.plan.gpus if verdict.plan else gpus)
@@ -203,14 +203,14 @@ def _scenario(scope: Scope, start: str, remedies: Sequence[str] = (), **changes:
     check_count(**given(quota_gpus=gpus))
     wanted = WhatIf(quotas=given(**{account: gpus}), tiers=[first] if first else [], **changes)
     what = scenario(scope, wanted, policy=policy)
-    if start == "plan" and (plan := what.judged.verdict.plan):
+    if start == "plan" and (plan := what.verdict.plan):
         remedies = [*remedies, *(step.cause for step in plan.steps)]
     ticked = (fix for cause, fix in what.remedies.items() if cause in remedies)
     return replace(what, fixes=tuple(dict.fromkeys([*what.fixes * (start == "size"), *ticked])))
 
 
 def _starting_gpus(what: Scenario, start: str) -> float:
-    verdict, today = what.judged.verdict, what.model.gpus
+    verdict, today = what.verdict, what.model.gpus
     if start == "plan" and verdict.plan:
         return verdict.plan.gpus
     # Where the verdict gives no size, nothing suggests giving GPUs up.

@@ -9,11 +9,8 @@ from gpukit._replay.model import Model
 from gpukit._replay.waiting import Queue
 from gpukit._replay.world import Mask
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.cause import NotChecked
-from gpukit._verdict.pool import Pool
-from gpukit._verdict.queue import Fix, QueueCause, Waited, finding
-
-_LOST_STATES = ["node_fail", "requeued"]
+from gpukit._verdict.cause import MissingLog
+from gpukit._verdict.queue import Fix, QueueCause, Waited
 
 
 def explains(queue: Queue, left: Mask) -> Mask:
@@ -21,15 +18,14 @@ def explains(queue: Queue, left: Mask) -> Mask:
     return lacking | (queue.had_gpus & queue.before_maintenance)
 
 
-def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
-    history, hours = model.history, pool.hours
-    failed = history.jobs["state"].is_in(_LOST_STATES).fill_null(False).to_numpy()
-    failed = failed & history.started & (history.asked.pool == model.pool)
-    lost = np.where(failed, history.asked.gpus * pool.hours_within(history.start_s, history.end_s), 0)
+def examine(waited: Waited) -> Fix | None:
+    history, hours = waited.history, waited.pool.hours
+    failed = history.having("state", "node_fail", "requeued") & history.ran_in(waited.model.pool)
+    lost = waited.held_by(failed)
     down_hours = round((hours.installed_gpu_hours or 0) - (hours.available_gpu_hours or 0), 3)
     if not down_hours + lost.sum():
         return None
-    spells, hosts = _outages(pool, model)
+    spells, hosts = _outages(waited)
     evidence = []
     if down_hours:
         evidence.append(
@@ -49,37 +45,27 @@ def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
     else:
         summary = "Work is lost to node failures and requeues."
         advice = "Find and drain the nodes that fail, and have long jobs write checkpoints."
-    found = finding(
-        CAUSE,
-        pool,
-        model,
-        gpu_hours=down_hours + float(lost.sum()),
-        by_job=lost,
-        summary=summary,
-        evidence=[*evidence, *waited.sentence("for GPUs that were out of service")],
-        advice=advice,
-        hosts=hosts,
-    )
+    evidence += waited.sentence("for GPUs that were out of service")
+    at_stake = down_hours + float(lost.sum())
+    found = waited.finding(summary, evidence, advice, gpu_hours=at_stake, by_job=lost, hosts=hosts)
     change = Change.of(CAUSE.name, restore_nodes, shorten(failed * Thresholds.failed_work_lost_share))
-    direct = (found.share or 0) >= pool.site.thresholds.waste_floor_share
-    return Fix(found, change, settings={"outages": False}, direct=direct)
+    return Fix(found, change, settings={"outages": False}, direct=waited.pool.is_costly(found))
 
 
-def _outages(pool: Pool, model: Model) -> tuple[int, tuple[str, ...]]:
+def _outages(waited: Waited) -> tuple[int, tuple[str, ...]]:
     """How many there were in the period, and their hosts, the costliest first."""
-    machines = model.history.machines
+    machines = waited.history.machines
     outages, nodes = machines.cluster.outages, machines.cluster.nodes
-    outages = outages.take(nodes.pool[outages.node] == model.pool)
-    hours = pool.hours_within(outages.start_s, outages.end_s) * outages.gpus
+    outages = outages.take(nodes.pool[outages.node] == waited.model.pool)
+    hours = waited.pool.hours_within(outages.start_s, outages.end_s) * outages.gpus
     by_node = np.bincount(outages.node, hours, len(nodes))
     worst_first = np.argsort(-by_node, kind="stable")[: np.count_nonzero(by_node)]
     return int(np.count_nonzero(hours)), tuple(str(machines.names[node]) for node in worst_first)
 
 
-def missing_log(model: Model) -> NotChecked | None:
-    if model.history.machines.outages_logged:
-        return None
-    return NotChecked(CAUSE.name, _recipes.NODE_EVENTS, "No outages are recorded.")
+def missing_log(model: Model) -> MissingLog | None:
+    logged = model.history.machines.outages_logged
+    return None if logged else MissingLog("No outages are recorded.", _recipes.NODE_EVENTS)
 
 
 CAUSE = QueueCause(

@@ -2,36 +2,34 @@
 
 import math
 from dataclasses import replace
-from datetime import date, timedelta
 
 import numpy as np
 
 from gpukit import _text as words
-from gpukit._replay.changes import Change, remove_jobs
+from gpukit._replay.changes import Change, remove_jobs, replacing
+from gpukit._replay.history import as_dates
 from gpukit._replay.model import Model
-from gpukit._replay.settings import replacing
 from gpukit._replay.sizing import held_over_time
 from gpukit._replay.world import Floats, Ints, Mask
 from gpukit._thresholds import Thresholds
 from gpukit._verdict.cause import Finding
 from gpukit._verdict.pool import Pool
-from gpukit._verdict.queue import Fix, QueueCause, Waited, finding
+from gpukit._verdict.queue import Fix, QueueCause, Waited
 
 
-def examine(pool: Pool, model: Model, _waited: Waited) -> Fix | None:
+def examine(waited: Waited) -> Fix | None:
     """A cap on one user comes first, since it costs nothing."""
-    if pool.target_met:
+    if waited.pool.target_met:
         return None
-    fixes = [fix for fix in (_capped_users(pool, model), _bad_days(pool, model)) if fix]
-    if not model.trust.tested:
-        return next(iter(fixes), None)
-    return next((fix for fix in fixes if model.forecast([fix.change]).surely()), next(iter(fixes), None))
+    model, fixes = waited.model, [fix for fix in (_capped_users(waited), _bad_days(waited)) if fix]
+    sure = (fix for fix in fixes if model.trust.tested and model.forecast([fix.change]).surely())
+    return next(sure, next(iter(fixes), None))
 
 
 def _sweeps(pool: Pool, model: Model) -> list[Mask]:
     """For each user who has one, the jobs of a few days on which they asked for more than all usually do."""
     history, own = model.history, model.history.covered(model.pool)
-    users, days, work = history.asked.user, history.day - history.day.min(), _gpu_hours(model)
+    users, days, work = history.asked.user, history.day - history.day.min(), history.gpu_hours
     _, cell = np.unique((users * (days.max() + 1) + days)[own], return_inverse=True)
     jobs, hours = np.bincount(cell), np.bincount(cell, work[own])
     usual_jobs, usual_hours = _usual_day(days[own], work[own])
@@ -52,20 +50,18 @@ def _would_set_the_size(model: Model, sweep: Mask) -> bool:
     return bool(many and wanted.max() > Thresholds.burst_ratio * model.gpus)
 
 
-def _capped_users(pool: Pool, model: Model) -> Fix | None:
-    history, work, late = model.history, _gpu_hours(model), model.scored & model.history.late
+def _capped_users(waited: Waited) -> Fix | None:
+    pool, model, history, work = waited.pool, waited.model, waited.history, waited.history.gpu_hours
     if not (sweeps := _sweeps(pool, model)):
         return None
     oversized = [sweep for sweep in sweeps if _would_set_the_size(model, sweep)]
     sweep = np.any(oversized or sweeps[:1], axis=0)
     users = history.groups("user", sweep)
     theirs, names = np.isin(history.asked.user, list(users)), list(users.values())
-    if (model.scored & ~theirs).sum() < pool.site.thresholds.min_jobs:
+    if (model.scored & ~theirs).sum() < pool.thresholds.min_jobs:
         return None
-    mostly_its_own = late[sweep].sum() >= Thresholds.burst_late_share * late.sum()
-    if not (
-        oversized or mostly_its_own or (_has_room(pool, work[sweep].sum()) and _cures(model, sweep, theirs))
-    ):
+    mostly_its_own = model.late[sweep].sum() >= Thresholds.burst_late_share * model.late.sum()
+    if not (oversized or mostly_its_own or _is_to_blame(waited, sweep, theirs)):
         return None
     who = f"user{'s' * (len(names) > 1)} {words.listing(names)}"
     summary = (
@@ -73,16 +69,13 @@ def _capped_users(pool: Pool, model: Model) -> Fix | None:
         f"({words.count(round(work[sweep].sum()), 'GPU-hour')}) on {_named(np.unique(history.day[sweep]))}, "
         "which filled the queue."
     )
-    found, size = _finding(pool, model, sweep, summary), model.node_size
+    found, size, site = _finding(waited, sweep, summary), model.node_size, history.policy
 
     def fix(share: float) -> Fix:
         gpus = math.ceil(max(share * model.gpus // size * size, history.asked.gpus[theirs].max()))
         action = f"cap {who} at {words.count(gpus, 'GPU')}"
         advice = f"{words.capital(action)}, or give sweeps a low, preemptible QOS. They will take longer."
-        site = history.policy
-        caps = (
-            site.limit("user", name, site.having(pool=model.pool, user=name), "gpus", gpus) for name in names
-        )
+        caps = (site.limit("user", n, site.having(pool=model.pool, user=n), "gpus", gpus) for n in names)
         change = replacing(f"burst cap {gpus}", site, (), caps, unscored=theirs, last=True)
         settings = {"user_gpus": dict.fromkeys(names, gpus)}
         return Fix(replace(found, advice=advice), change, action, settings, excludes={"users": names})
@@ -91,41 +84,32 @@ def _capped_users(pool: Pool, model: Model) -> Fix | None:
     return replace(strictest, milder=tuple(milder))
 
 
-def _bad_days(pool: Pool, model: Model) -> Fix | None:
+def _bad_days(waited: Waited) -> Fix | None:
     """The worst one day in twenty, among those on which far more than usual was asked for."""
-    history, own = model.history, model.history.covered(model.pool)
-    first, work = history.day.min(), _gpu_hours(model)
+    model, history, work = waited.model, waited.history, waited.history.gpu_hours
+    own, first = history.covered(model.pool), history.day.min()
     days = history.day - first
-    jobs, hours, late = (
-        np.bincount(days[own], each[own]) for each in (own, work, model.scored & history.late)
-    )
+    jobs, hours, late = (np.bincount(days[own], each[own]) for each in (own, work, model.late))
     usual_jobs, usual_hours = _usual_day(days[own], work[own])
     heavy = np.maximum(jobs / usual_jobs, hours / usual_hours) > Thresholds.burst_ratio
-    most = max(math.ceil(Thresholds.burst_days_share * pool.hours.days - 0.5), 1)
+    most = max(math.ceil(Thresholds.burst_days_share * waited.pool.hours.days - 0.5), 1)
     worst = np.argsort(-late * heavy, kind="stable")[: min(most, np.count_nonzero(late * heavy))]
 
     def fix(count: int) -> Fix:
         dates = np.sort(worst[:count]) + first
-        rows, listed = own & np.isin(history.day, dates), [str(_date(day)) for day in dates]
-        summary = (
-            f"The jobs submitted on {_named(dates)} asked for far more than usual, and filled the queue."
-        )
+        rows, listed = own & np.isin(history.day, dates), [str(day) for day in as_dates(dates)]
+        when = _named(dates)
+        summary = f"The jobs submitted on {when} asked for far more than usual, and filled the queue."
         advice = "Rent GPUs for such days, or spread that work out with a per-user cap or a low QOS."
-        found = replace(_finding(pool, model, rows, summary), advice=advice)
         change = Change.of(f"burst days {count}", remove_jobs(rows), unscored=rows)
-        return Fix(
-            found, change, f"rent GPUs for days like {_named(dates)}", {"rent_days": listed}, {"days": listed}
-        )
+        found = _finding(waited, rows, summary, advice)
+        return Fix(found, change, f"rent GPUs for days like {when}", {"rent_days": listed}, {"days": listed})
 
     rows = own & np.isin(days, worst)
-    if not len(worst) or not _has_room(pool, work[rows].sum()) or not _cures(model, rows, rows):
+    if not len(worst) or not _is_to_blame(waited, rows, rows):
         return None
     fewer = [count for count in (1, 2, 3, 5, 8) if count < len(worst)]
     return replace(fix(len(worst)), milder=tuple(map(fix, fewer)))
-
-
-def _gpu_hours(model: Model) -> Floats:
-    return np.nan_to_num(model.history.asked.gpus * model.history.asked.run_s / 3600)
 
 
 def _usual_day(days: Ints, work: Floats) -> tuple[float, float]:
@@ -135,15 +119,13 @@ def _usual_day(days: Ints, work: Floats) -> tuple[float, float]:
     return max(next(usual), 1), max(next(usual), 1e-9)
 
 
-def _has_room(pool: Pool, burst_gpu_hours: float) -> bool:
-    rest = (pool.hours.allocated_gpu_hours or 0) - burst_gpu_hours
-    return rest < pool.site.thresholds.burst_allocated_share * (pool.hours.available_gpu_hours or 0)
-
-
-def _cures(model: Model, burst: Mask, unscored: Mask) -> bool:
-    """Whether the other jobs would be on time without it, or at least far fewer of them late."""
+def _is_to_blame(waited: Waited, burst: Mask, unscored: Mask) -> bool:
+    """Whether the pool has room without it, and the other jobs would be on time or far fewer of them late."""
+    model, hours = waited.model, waited.pool.hours
     late, rest = model.history.late, model.scored & ~unscored
-    if not rest.any():
+    left = (hours.allocated_gpu_hours or 0) - model.history.gpu_hours[burst].sum()
+    room = waited.pool.thresholds.burst_allocated_share * (hours.available_gpu_hours or 0)
+    if left >= room or not rest.any():
         return False
     pairs = [((~late[model.scored]).mean(), (~late[rest]).mean())]
     if model.trust.tested:
@@ -159,25 +141,18 @@ def _cures(model: Model, burst: Mask, unscored: Mask) -> bool:
     )
 
 
-def _finding(pool: Pool, model: Model, rows: Mask, summary: str) -> Finding:
-    late, work = model.scored & model.history.late, _gpu_hours(model) * rows
-    rest = ((pool.hours.allocated_gpu_hours or 0) - work.sum()) / (pool.hours.available_gpu_hours or math.nan)
+def _finding(waited: Waited, rows: Mask, summary: str, advice: str = "") -> Finding:
+    hours, late, work = waited.pool.hours, waited.model.late, waited.history.gpu_hours * rows
+    rest = ((hours.allocated_gpu_hours or 0) - work.sum()) / (hours.available_gpu_hours or math.nan)
     evidence = [
         f"Those jobs are {words.share(late[rows].sum() / max(late.sum(), 1))} of the late ones.",
         f"Without them the pool is {words.share(max(rest, 0))} allocated.",
     ]
-    held_up = float(work[late].sum())
-    return finding(
-        CAUSE, pool, model, gpu_hours=held_up, by_job=work, summary=summary, evidence=evidence, advice=""
-    )
-
-
-def _date(day: int) -> date:
-    return date(1970, 1, 1) + timedelta(days=int(day))
+    return waited.finding(summary, evidence, advice, gpu_hours=float(work[late].sum()), by_job=work)
 
 
 def _named(days: Ints) -> str:
-    return words.listing((words.day(_date(day)) for day in days), 3)
+    return words.listing(map(words.day, as_dates(days)), 3)
 
 
 CAUSE = QueueCause(name="burst", title="A burst of work", remedy="cap the burst", order=7, examine=examine)

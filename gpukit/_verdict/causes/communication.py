@@ -6,17 +6,9 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.stalls import describe_intensity, describe_rate
-from gpukit._verdict.telemetry import (
-    Explanation,
-    MissingLog,
-    Telemetry,
-    TelemetryCause,
-    mean,
-    measure,
-    missing_utilization,
-    ranked,
-)
+from gpukit._verdict.cause import MissingLog
+from gpukit._verdict.stalls import describe_intensity, describe_rate, mean, measure, ranked
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, missing_utilization
 
 _multi_node = pl.col("node_count") > 1
 

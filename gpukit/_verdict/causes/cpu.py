@@ -6,8 +6,8 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.stalls import Signal, describe_baseline
-from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, measure, ranked, requires
+from gpukit._verdict.stalls import Signal, describe_baseline, measure, ranked
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, requires
 
 _ADVICE = {
     "all": "Make the data loaders on {hosts} cheaper: decode once or on the GPU, use pinned memory and "

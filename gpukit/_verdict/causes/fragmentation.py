@@ -4,15 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukit import _recipes
 from gpukit import _text as words
-from gpukit._replay import changes
+from gpukit._replay.changes import Change, configure, ignore_host_resources, shrink
 from gpukit._replay.model import Model
-from gpukit._replay.waiting import Queue, names_hosts
-from gpukit._replay.world import Mask
-from gpukit._verdict.cause import NotChecked
-from gpukit._verdict.pool import Pool
-from gpukit._verdict.queue import Fix, QueueCause, Waited, finding
+from gpukit._replay.waiting import names_hosts
+from gpukit._verdict.cause import MissingLog
+from gpukit._verdict.queue import Fix, QueueCause, Waited
 
 
 class _Kind(NamedTuple):
@@ -48,15 +45,11 @@ _SCATTERED = _Kind(
 )
 
 
-def explains(queue: Queue, _left: Mask) -> Mask:
-    return queue.had_gpus & ~queue.has_room
-
-
-def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
-    history = model.history
+def examine(waited: Waited) -> Fix | None:
+    model, history = waited.model, waited.history
     asked, held = history.jobs["requested_gpus"].to_numpy(), history.asked.gpus
     needed = np.where(asked > 0, np.fmin(asked, held), held)
-    hours = np.nan_to_num(pool.hours_within(history.start_s, history.end_s))
+    hours = np.nan_to_num(waited.pool.hours_within(history.start_s, history.end_s))
     surplus = (held - needed) * hours * (history.asked.pool == model.pool)
     if not waited.share and not surplus.any():
         return None
@@ -67,29 +60,19 @@ def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
             f"{words.count(round(surplus.sum()), 'GPU-hour')} in all."
         )
     seen = {
-        _WHOLE_NODES: (surplus.sum() > waited.gpu_hours, changes.shrink(needed)),
-        _STRANDED: (_is_stranded(model, waited), changes.ignore_host_resources),
-        _SPREAD: (model.trust.fits[0].cluster.placement == "spread", changes.configure(placement="packed")),
+        _WHOLE_NODES: (surplus.sum() > waited.gpu_hours, shrink(needed)),
+        _STRANDED: (_is_stranded(model, waited), ignore_host_resources),
+        _SPREAD: (model.trust.best.cluster.placement == "spread", configure(placement="packed")),
     }
     steps = {kind: step for kind, (present, step) in seen.items() if present}
     direct = bool(steps)
     if not direct:  # a replay on one heap of GPUs knows no CPUs either, so its promise needs both steps
-        steps = {
-            _SCATTERED: changes.configure(placement="anywhere"),
-            _STRANDED: changes.ignore_host_resources,
-        }
-    found = finding(
-        CAUSE,
-        pool,
-        model,
-        gpu_hours=waited.gpu_hours + float(surplus.sum()),
-        by_job=surplus + waited.hours * held,
-        summary=next(iter(steps)).summary,
-        evidence=evidence,
-        advice=" ".join(kind.advice for kind in steps),
-    )
+        steps = {_SCATTERED: configure(placement="anywhere"), _STRANDED: ignore_host_resources}
+    summary, advice = next(iter(steps)).summary, " ".join(kind.advice for kind in steps)
+    at_stake, by_job = waited.gpu_hours + float(surplus.sum()), surplus + waited.hours * held
+    found = waited.finding(summary, evidence, advice, gpu_hours=at_stake, by_job=by_job)
     action, settings = words.listing(kind.action for kind in steps), {kind.setting: True for kind in steps}
-    return Fix(found, changes.Change.of(CAUSE.name, *steps.values()), action, settings, direct=direct)
+    return Fix(found, Change.of(CAUSE.name, *steps.values()), action, settings, direct=direct)
 
 
 def _is_stranded(model: Model, waited: Waited) -> bool:
@@ -99,15 +82,15 @@ def _is_stranded(model: Model, waited: Waited) -> bool:
         return True
     if not stranded.any() or waited.share < limits.waiting_floor_share:
         return False
-    freed = changes.Change.of("free the stranded GPUs", changes.ignore_host_resources)
+    freed = Change.of("free the stranded GPUs", ignore_host_resources)
     return model.share([freed]) - model.share() >= limits.comfort_share
 
 
-def missing_log(model: Model) -> NotChecked | None:
+def missing_log(model: Model) -> MissingLog | None:
     whole_nodes = model.node_size > 1 and not (model.history.asked.gpus[model.scored] % model.node_size).any()
     if whole_nodes or names_hosts(model.history, model.pool):
         return None
-    return NotChecked(CAUSE.name, _recipes.JOBS, "The jobs do not name their hosts.")
+    return MissingLog("The jobs do not name their hosts.")
 
 
 CAUSE = QueueCause(
@@ -115,7 +98,7 @@ CAUSE = QueueCause(
     title="Fragmentation",
     remedy="end fragmentation",
     order=3,
-    explains=explains,
+    explains=lambda queue, _left: queue.had_gpus & ~queue.has_room,
     examine=examine,
     missing_log=missing_log,
     wastes=True,

@@ -6,7 +6,8 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, mean, measure, requires
+from gpukit._verdict.stalls import mean, measure
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, requires
 
 _NO_MEMORY = "The GPU samples do not say how full the memory was."
 

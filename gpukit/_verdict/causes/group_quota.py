@@ -3,54 +3,33 @@
 import math
 from dataclasses import replace
 
-from gpukit import _recipes
 from gpukit import _text as words
-from gpukit._replay.model import Model
-from gpukit._replay.settings import replacing
-from gpukit._replay.waiting import Queue
-from gpukit._replay.world import Limit, Mask
+from gpukit._replay.changes import replacing
+from gpukit._replay.world import Limit
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.cause import NotChecked
-from gpukit._verdict.pool import Pool
-from gpukit._verdict.queue import Fix, QueueCause, Waited, basis, binding, finding
+from gpukit._verdict.queue import Fix, QueueCause, Waited, basis, requires
 
 
-def explains(queue: Queue, _left: Mask) -> Mask:
-    return queue.at_limit_of("account", "qos") & (queue.gpus <= queue.free)
-
-
-def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
-    if not (quotas := binding(model, waited, "account", "qos")):
+def examine(waited: Waited) -> Fix | None:
+    if not (quotas := waited.binding("account", "qos")):
         return None
-    found = finding(
-        CAUSE,
-        pool,
-        model,
-        gpu_hours=waited.gpu_hours,
-        by_job=waited.hours,
-        summary=f"Jobs wait at the quota of {words.listing(quotas, 3)} while GPUs are free.",
-        evidence=[
-            *waited.sentence("by jobs at their group's quota, with enough GPUs free"),
-            *map(basis, quotas),
-        ],
-        advice="",
+    found = waited.finding(
+        f"Jobs wait at the quota of {words.listing(quotas, 3)} while GPUs are free.",
+        [*waited.sentence("by jobs at their group's quota, with enough GPUs free"), *map(basis, quotas)],
     )
 
     def fix(factor: float) -> Fix:
-        raised = [_raised(quota, factor, model.node_size) for quota in quotas]
+        raised = [_raised(quota, factor, waited.model.node_size) for quota in quotas]
         lifted = factor == math.inf
-        action = "lift the quota of " if lifted else "raise the quota to "
-        action += words.listing(
-            dict.fromkeys(quota.owner if lifted else quota for quota in raised), len(raised)
-        )
+        named = words.listing(dict.fromkeys(q.owner if lifted else q for q in raised), len(raised))
+        action = f"lift the quota of {named}" if lifted else f"raise the quota to {named}"
         settings: dict[str, dict[str | None, float | None]] = {}
         for quota in raised:
             key = f"{'qos_per_' * bool(quota.each)}{quota.kind}_{quota.unit}"
             settings.setdefault(key, {})[quota.name] = None if lifted else quota.level
-        change = replacing(f"{CAUSE.name} x{factor}", model.history.policy, quotas, raised)
-        return Fix(
-            replace(found, advice=f"{words.capital(action)}."), change, action, settings, at_any_size=True
-        )
+        change = replacing(f"{CAUSE.name} x{factor}", waited.history.policy, quotas, raised)
+        advised = replace(found, advice=f"{words.capital(action)}.")
+        return Fix(advised, change, action, settings, at_any_size=True)
 
     return replace(fix(math.inf), milder=tuple(map(fix, Thresholds.quota_factors)))
 
@@ -58,16 +37,8 @@ def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
 def _raised(quota: Limit, factor: float, node_size: float) -> Limit:
     """GPUs go up in whole nodes."""
     step = node_size if quota.unit == "gpus" else 1
-    return replace(
-        quota, level=factor if math.isinf(factor) else math.ceil(quota.level * factor / step) * step
-    )
-
-
-def missing_log(model: Model) -> NotChecked | None:
-    jobs = model.history.jobs
-    if jobs["account"].count() or jobs["qos"].count():
-        return None
-    return NotChecked(CAUSE.name, _recipes.JOBS, "The jobs name no account or QOS.")
+    level = factor if math.isinf(factor) else math.ceil(quota.level * factor / step) * step
+    return replace(quota, level=level)
 
 
 CAUSE = QueueCause(
@@ -75,7 +46,7 @@ CAUSE = QueueCause(
     title="Group quotas",
     remedy="raise the quota",
     order=1,
-    explains=explains,
+    explains=lambda queue, _left: queue.at_limit_of("account", "qos") & (queue.gpus <= queue.free),
     examine=examine,
-    missing_log=missing_log,
+    missing_log=requires("account", "qos", why="The jobs name no account or QOS."),
 )

@@ -5,16 +5,16 @@ import polars as pl
 from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, mean, measure, ranked, requires
+from gpukit._verdict.stalls import mean, measure, ranked
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, requires
 
 _NO_JOBS = "No job on record names a sampled host at a sampled time."
 
 
 def find(pool: Telemetry) -> pl.DataFrame:
     least_s = pool.thresholds.idle_hours * 3600
-    return pool.rows.filter(
-        pl.col("stretch_s") >= least_s, (pl.col("held_s") >= least_s).fill_null(True)
-    ).with_columns(lost_share=pl.col("idle_s") / pl.col("seconds"))
+    idle = pool.rows.filter(pl.col("stretch_s") >= least_s, (pl.col("held_s") >= least_s).fill_null(True))
+    return idle.with_columns(lost_share=pl.col("idle_s") / pl.col("seconds"))
 
 
 def explain(pool: Telemetry, rows: pl.DataFrame) -> Explanation:

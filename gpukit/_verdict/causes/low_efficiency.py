@@ -6,8 +6,8 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.stalls import describe_intensity
-from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, mean, measure, ranked, requires
+from gpukit._verdict.stalls import describe_intensity, mean, measure, ranked
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, requires
 
 _NO_WORK = "The GPU samples have neither SM activity nor power."
 

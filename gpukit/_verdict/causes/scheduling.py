@@ -5,57 +5,39 @@ from dataclasses import replace
 import numpy as np
 
 from gpukit import _text as words
-from gpukit._replay.changes import Change
-from gpukit._replay.model import Model
-from gpukit._replay.settings import ordering, turning_on, yielding
-from gpukit._replay.waiting import Queue
-from gpukit._replay.world import POLICY_NAMES, Mask, Policy
+from gpukit._replay.changes import Change, ordering, turning_on, yielding
+from gpukit._replay.world import POLICY_NAMES, Policy
 from gpukit._thresholds import Thresholds
-from gpukit._verdict.pool import Pool
-from gpukit._verdict.queue import Fix, QueueCause, Waited, best_of, finding, held_up
+from gpukit._verdict.queue import Fix, QueueCause, Waited, best_of, held_up
 
 
-def explains(queue: Queue, _left: Mask) -> Mask:
-    return queue.had_gpus & queue.has_room & ~queue.before_maintenance
+def examine(waited: Waited) -> Fix | None:
+    return best_of(waited.model, [*_other_policies(waited), *_putting_best_effort_last(waited)])
 
 
-def examine(pool: Pool, model: Model, waited: Waited) -> Fix | None:
-    return best_of(model, [*_other_policies(pool, model, waited), *_putting_best_effort_last(pool, model)])
-
-
-def _putting_best_effort_last(pool: Pool, model: Model) -> list[Fix]:
+def _putting_best_effort_last(waited: Waited) -> list[Fix]:
     """By preempting it or, if that does as well, by its priority. It takes an export to know it is not so."""
-    history, site = model.history, model.history.policy
+    pool, model, history, site = waited.pool, waited.model, waited.history, waited.history.policy
     classes = history.best_effort_classes.get("qos", [])
     known = site.scheduler and not site.scheduler["preemption"] and model.trust.tested and not pool.target_met
     if not known or not (preempting := yielding(site, classes)):
         return []
-    own = history.best_effort & history.started & (history.asked.pool == model.pool)
-    held = np.where(own, history.asked.gpus * pool.hours_within(history.start_s, history.end_s), 0)
-    who = f"QOS {words.listing(classes)}"
-    found = finding(
-        CAUSE,
-        pool,
-        model,
-        gpu_hours=held_up(model),
-        by_job=held,
-        summary=f"Jobs wait while best-effort work in {who} holds GPUs.",
-        evidence=[f"It held {words.count(round(held.sum()), 'GPU-hour')}, and no job may preempt it."],
-        advice="",
-    )
+    held, who = waited.held_by(history.best_effort), f"QOS {words.listing(classes)}"
+    summary = f"Jobs wait while best-effort work in {who} holds GPUs."
+    evidence = [f"It held {words.count(round(held.sum()), 'GPU-hour')}, and no job may preempt it."]
+    found = waited.finding(summary, evidence, gpu_hours=held_up(model), by_job=held)
 
     def fix(change: Change, action: str, **settings: object) -> Fix:
-        return Fix(
-            replace(found, advice=f"{words.capital(action)}."), change, action, settings, at_any_size=True
-        )
+        advised = replace(found, advice=f"{words.capital(action)}.")
+        return Fix(advised, change, action, settings, at_any_size=True)
 
     tiers = {name: int(name not in classes) for name in site.names("qos")}
     last = fix(ordering(site, tiers, history.by_qos(tiers)), f"serve {who} last", tiers=tiers)
     return [replace(fix(preempting, f"let other jobs preempt {who}", preemptible=classes), milder=(last,))]
 
 
-def _other_policies(pool: Pool, model: Model, waited: Waited) -> list[Fix]:
-    current, site = model.trust.fits[0], model.history.policy
+def _other_policies(waited: Waited) -> list[Fix]:
+    model, current, site = waited.model, waited.model.trust.best, waited.history.policy
     strict = current.cluster.policy == "fifo" and not current.contradicted
     if not waited.share or current.cluster.policy == "fairshare" or not (strict or model.trust.tested):
         return []
@@ -67,22 +49,12 @@ def _other_policies(pool: Pool, model: Model, waited: Waited) -> list[Fix]:
         evidence.append(f"The median job uses {words.share(median)} of its time limit, which hides gaps.")
 
     def fix(policy: Policy) -> Fix:
-        action = f"turn on {POLICY_NAMES[policy] if strict else 'fair share'}"
-        found = finding(
-            CAUSE,
-            pool,
-            model,
-            gpu_hours=waited.gpu_hours,
-            by_job=waited.hours,
-            summary="Jobs that would fit wait behind one that does not.",
-            evidence=evidence,
-            advice=(
-                f"{words.capital(action)}, ask for realistic time limits, and give short jobs their own "
-                "queue."
-            ),
-        )
+        name = POLICY_NAMES[policy] if strict else "fair share"
+        advice = f"Turn on {name}, ask for realistic time limits, and give short jobs their own queue."
+        found = waited.finding("Jobs that would fit wait behind one that does not.", evidence, advice)
         milder = (fix("backfill"),) if strict and policy == "fairshare" else ()
-        return Fix(found, turning_on(site, policy), action, {"policy": policy}, direct=strict, milder=milder)
+        change = turning_on(site, policy)
+        return Fix(found, change, f"turn on {name}", {"policy": policy}, direct=strict, milder=milder)
 
     # First fit is never a remedy: it reserves nothing, so it starves large jobs.
     return [fix("backfill"), fix("fairshare")] if strict else [fix("fairshare")]
@@ -93,6 +65,6 @@ CAUSE = QueueCause(
     title="Scheduling",
     remedy="change the scheduling policy",
     order=4,
-    explains=explains,
+    explains=lambda queue, _left: queue.had_gpus & queue.has_room & ~queue.before_maintenance,
     examine=examine,
 )

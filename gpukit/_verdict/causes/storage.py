@@ -6,8 +6,8 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
-from gpukit._verdict.stalls import Signal, describe_baseline, describe_rate
-from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, mean, measure, ranked, requires
+from gpukit._verdict.stalls import Signal, describe_baseline, describe_rate, mean, measure, ranked
+from gpukit._verdict.telemetry import Explanation, Telemetry, TelemetryCause, requires
 
 _ADVICE = {
     "reads": "Cache the data on local NVMe or stripe it over more disks, starting with {hosts}; prefetch in "

@@ -6,15 +6,13 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._thresholds import Thresholds
 from gpukit._verdict import stalls
+from gpukit._verdict.stalls import mean, measure, ranked
 from gpukit._verdict.telemetry import (
     DEVICE,
     Explanation,
     Telemetry,
     TelemetryCause,
     first_that_holds,
-    mean,
-    measure,
-    ranked,
     requires,
 )
 
