@@ -12,7 +12,7 @@ def shortage(waited: Waited, advice: str) -> Finding:
     history = waited.history
     late, held_up = history.started & history.late, np.zeros(len(history.asked))
     for_want_of_gpus = np.minimum(waited.hours[late] * 3600 / history.wait_s[late], 1)
-    held_up[late] = for_want_of_gpus * history.gpu_hours[late]
+    held_up[late] = for_want_of_gpus * (history.asked.gpus * history.asked.run_s)[late] / 3600
     evidence = [
         f"Jobs held {words.share(waited.pool.hours.allocated_share)} of the available GPU-hours.",
         f"{words.share(waited.share)} of all waiting was with no GPUs left for the job.",
