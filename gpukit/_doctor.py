@@ -86,9 +86,8 @@ def _database(path: Path) -> dict[str, list[str]]:
     database = Database(path)
     title = f"The database, {path}"
     if not database.exists():
-        return {title: ["  There is none yet. `gpukit pull` or `gpukit ingest LOGS` makes it."]} | _lacking(
-            ()
-        )
+        advice = "  There is none yet. `gpukit pull` or `gpukit ingest LOGS` makes it."
+        return {title: [advice], **_lacking(())}
     scope = Scope(database)
     try:
         with database.reading():

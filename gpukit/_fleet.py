@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from gpukit._errors import UsageError, suggest
-from gpukit._measures import user_sql as _user_sql
+from gpukit._measures import allocation, bands, changes, chargeback, headroom, user_sql, waits
 from gpukit._measures.scope import Names, Scope, When
 from gpukit._site import FileOptions
 from gpukit._store.database import Database
@@ -111,11 +111,11 @@ class Fleet:
 
     def sql(self, query: str) -> pl.DataFrame:
         """Run read-only SQL. The documented tables and views show only the selected rows."""
-        return _user_sql.read(self._fresh(), query)
+        return user_sql.read(self._fresh(), query)
 
     def execute(self, statement: str) -> pl.DataFrame:
         """Run SQL that changes the database, to keep views and tables of your own. Filters do not apply."""
-        return _user_sql.write(self._scope, statement)
+        return user_sql.write(self._scope, statement)
 
     def waits(self, by: str | Sequence[str] | None = None, percentiles: Sequence[float] = ()) -> pl.DataFrame:
         """On-time share and waits of GPU jobs. Best-effort jobs count only when grouped by qos.
@@ -123,15 +123,11 @@ class Fleet:
         `by` is any of hour, day, week, month, quarter, size, user, account, qos, state, cluster and pool;
         without it there is one row. `percentiles=[99]` adds `p99_wait_s` to the median, p90 and p95.
         """
-        from gpukit._measures.waits import waits
-
-        return waits(self._fresh(), by, percentiles=percentiles).data
+        return waits.waits(self._fresh(), by, percentiles=percentiles).data
 
     def allocation(self) -> pl.DataFrame:
         """Installed, available and allocated GPU-hours of each pool."""
-        from gpukit._measures.allocation import pool_hours
-
-        return pool_hours(self._fresh()).data.drop("basis", "hours")
+        return allocation.pool_hours(self._fresh()).data.drop("basis", "hours")
 
     def usage(self, by: str | Sequence[str] | None = None) -> pl.DataFrame:
         """GPU-hours and charges, with failed and idle hours, energy, carbon, quota used and waits.
@@ -139,36 +135,31 @@ class Fleet:
         `by` is any of day, week, month, quarter, cluster, pool, account, user_name, qos, gpu_model, size and
         state; without it there is one row.
         """
-        from gpukit._measures.chargeback import usage
         from gpukit._planning.prices import owned_per_gpu_hour
 
         with (scope := self._fresh()).database.reading():
-            return usage(scope, by, owned_per_gpu_hour(scope.unfiltered())).data
+            return chargeback.usage(scope, by, owned_per_gpu_hour(scope.unfiltered())).data
 
     def changes(self, by: str | None = None) -> "Changes":
         """The selected period, else the latest month, against the one before: `.figures` and `.drivers`.
 
         `by` is account, user_name, pool, qos or size.
         """
-        from gpukit._measures.changes import changes
         from gpukit._planning.prices import owned_per_gpu_hour
 
         with (scope := self._fresh()).database.reading():
-            return changes(scope, by, owned_per_gpu_hour(scope.unfiltered()))
+            return changes.changes(scope, by, owned_per_gpu_hour(scope.unfiltered()))
 
     def headroom(
         self, *, availability: float | None = None, growth: float = 0, margin: float | None = None
     ) -> pl.DataFrame:
         """Supply, demand and headroom of each pool in GPU-days. The arguments are shares, such as 0.85."""
-        from gpukit._measures.headroom import headroom
-
-        return headroom(self._fresh(), availability=availability, growth=growth, margin=margin).pools
+        room = headroom.headroom(self._fresh(), availability=availability, growth=growth, margin=margin)
+        return room.pools
 
     def bands(self, workload: str | None = None) -> pl.DataFrame:
         """Each pool's busy share against the band of its own workload, or of training, inference or mixed."""
-        from gpukit._measures.bands import bands
-
-        return bands(self._fresh(), workload=workload).data
+        return bands.bands(self._fresh(), workload=workload).data
 
     def verdict(self) -> "Verdict":
         """Whether there are enough GPUs, why, and what to fix or buy."""
@@ -198,21 +189,10 @@ class Fleet:
 
         `policy` is site (the exported one), fifo, backfill, fairshare or firstfit.
         """
+        asked = {name: value for name, value in locals().items() if value is not None}
         from gpukit._verdict.what_if import WhatIf, replay_history
 
-        what_if = WhatIf(
-            growth=growth,
-            speedup=speedup,
-            lift_limits=lift_limits,
-            merge_pools=merge_pools,
-            quotas=quotas or {},
-            user_gpus=user_gpus,
-            tiers=tiers or (),
-            preemption=preemption,
-            checkpoint_minutes=checkpoint_minutes,
-            time_limit_hours=time_limit_hours,
-            one_rack=one_rack,
-        )
+        what_if = WhatIf(**{name: asked[name] for name in asked.keys() - {"self", "policy", "gpus", "nodes"}})
         return replay_history(self._fresh(), policy, what_if, gpus, nodes)
 
     def plan(self, **prices: Any) -> "Plan":

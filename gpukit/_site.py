@@ -3,13 +3,13 @@
 import re
 import tomllib
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
-from msgspec import Meta, field, inspect, structs
+from msgspec import Meta, field, structs
 
-from gpukit._checks import Count, NonNegative, Positive, Section, Share
+from gpukit._checks import Count, NonNegative, Positive, Section, Share, given
 from gpukit._errors import GpukitError, UsageError, suggest
 from gpukit._text import to_moment
 from gpukit._thresholds import Thresholds
@@ -139,8 +139,8 @@ class FileOptions(Section, frozen=True):
 
     def overlaid(self, other: "FileOptions") -> "FileOptions":
         """These options, with those that `other` gives taking their place."""
-        given = {name: getattr(other, name) for name in FileOptions.__struct_fields__}
-        return structs.replace(self, **{k: v for k, v in given.items() if v not in (None, [], {})})
+        theirs = {name: getattr(other, name) for name in FileOptions.__struct_fields__}
+        return structs.replace(self, **{k: v for k, v in theirs.items() if v not in (None, [], {})})
 
     @property
     def field_names(self) -> list[str] | None:
@@ -201,15 +201,14 @@ class Site(Section, frozen=True):
 
 def parse_site(content: str, path: str) -> Site:
     try:
-        tables = tomllib.loads(content)
-        if unknown := _unknown_key(tables, inspect.type_info(Site)):
-            key, known = unknown
-            raise GpukitError(f"{_place(path, content, key)}: unknown key {key!r}. {suggest(key, known)}")
-        site = msgspec.convert(tables, Site, strict=False)
+        site = msgspec.convert(tomllib.loads(content), Site, strict=False)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise GpukitError(f"{path}: this is not valid TOML: {error}. Correct it and ingest again.") from None
     except msgspec.ValidationError as error:
         problem, _, trail = str(error).partition(" - at `$.")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            key, nearest = unknown[1], suggest(unknown[1], _keys_at(trail))
+            raise GpukitError(f"{_place(path, content, key)}: unknown key {key!r}. {nearest}") from None
         trail = trail.rstrip("`") or "timezone"
         raise GpukitError(f"{_place(path, content, trail)}: {trail}: {problem}") from None
     for trail, problem in _faults(site):
@@ -237,7 +236,13 @@ def _merged(earlier: Any, later: Any) -> Any:
 
 def _faults(site: Site) -> Iterator[tuple[str, str]]:
     """What is wrong though each value has the right type, and the trail of keys that leads to it."""
-    yield from _time_faults(site)
+    times = {f"capacity[{place}].since": entry.since for place, entry in enumerate(site.capacity)}
+    times |= {f"files[{place}].start": rule.start for place, rule in enumerate(site.files)}
+    for trail, value in given(**times).items():
+        try:
+            to_moment(value, site.zone, trail.rpartition(".")[2])
+        except UsageError as error:
+            yield trail, str(error)
     dated = [(e.pool, e.since is not None and to_moment(e.since, site.zone, "since")) for e in site.capacity]
     for place, (pool, since) in enumerate(dated):
         if (pool, since) in dated[:place]:
@@ -256,32 +261,13 @@ def _faults(site: Site) -> Iterator[tuple[str, str]]:
             yield name, f"`{name}` is a range, so its lower end comes first."
 
 
-def _time_faults(site: Site) -> Iterator[tuple[str, str]]:
-    times = {f"capacity[{place}].since": entry.since for place, entry in enumerate(site.capacity)}
-    times |= {f"files[{place}].start": rule.start for place, rule in enumerate(site.files)}
-    for trail, value in times.items():
-        try:
-            if value is not None:
-                to_moment(value, site.zone, trail.rpartition(".")[2])
-        except UsageError as error:
-            yield trail, str(error)
-
-
-def _unknown_key(value: Any, shape: inspect.Type) -> tuple[str, list[str]] | None:
-    """The first key that no section has, and the keys that could stand in its place."""
-    children: list[tuple[Any, inspect.Type]] = []
-    if isinstance(shape, inspect.StructType) and isinstance(value, dict):
-        known = {field.encode_name: field.type for field in shape.fields}
-        if stray := next((key for key in value if key not in known), None):
-            return stray, list(known)
-        children = [(item, known[key]) for key, item in value.items()]
-    elif isinstance(shape, inspect.ListType) and isinstance(value, list):
-        children = [(item, shape.item_type) for item in value]
-    elif isinstance(shape, inspect.DictType) and isinstance(value, dict):
-        children = [(item, shape.value_type) for item in value.values()]
-    elif isinstance(shape, inspect.UnionType):
-        children = [(value, option) for option in shape.types]
-    return next((found for child in children if (found := _unknown_key(*child))), None)
+def _keys_at(trail: str) -> tuple[str, ...]:
+    """The keys of the table that a trail such as `prices.gpus[...]` leads to."""
+    table: Any = Site
+    for key in re.findall(r"[a-z_]+", trail):
+        kind = get_type_hints(table)[key]
+        table = (get_args(kind) or [kind])[-1]  # of a list or a dict, what it holds
+    return table.__struct_fields__
 
 
 def _place(path: str, content: str, trail: str) -> str:

@@ -28,6 +28,7 @@ def text_option(help: str, *names: str, metavar: str = "NAME") -> Any:
 
 
 Text = str | None
+Texts = list[str] | None
 Db = Annotated[
     Path | None, text_option("The database. Default: $GPUKIT_DB, then gpukit.duckdb.", metavar="FILE")
 ]
@@ -35,18 +36,13 @@ Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 _FILTERS = {
     "since": Annotated[Text, text_option("From this date or time on, in the site's zone.", metavar="TIME")],
     "until": Annotated[Text, text_option("Up to, and not including, this date or time.", metavar="TIME")],
-    **{
-        name: Annotated[list[str] | None, text_option(f"Only {what}; repeatable.")]
-        for name, what in {
-            "cluster": "this cluster",
-            "pool": "this pool",
-            "account": "this account's jobs",
-            "user": "this user's jobs",
-            "qos": "jobs with this QOS",
-            "size": "jobs of this many GPUs, such as 4, 5-8 or 65+",
-            "state": "jobs in this state, such as failed",
-        }.items()
-    },
+    "cluster": Annotated[Texts, text_option("Only this cluster; repeatable.")],
+    "pool": Annotated[Texts, text_option("Only this pool; repeatable.")],
+    "account": Annotated[Texts, text_option("Only this account's jobs; repeatable.")],
+    "user": Annotated[Texts, text_option("Only this user's jobs; repeatable.")],
+    "qos": Annotated[Texts, text_option("Only jobs with this QOS; repeatable.")],
+    "size": Annotated[Texts, text_option("Only jobs of this many GPUs, such as 4, 5-8 or 65+; repeatable.")],
+    "state": Annotated[Texts, text_option("Only jobs in this state, such as failed; repeatable.")],
 }
 Saved = Annotated[bool | None, Option("--saved", help="Start from the filters saved in a notebook.")]
 

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 import gpukit
-from gpukit._cli.app import Db, Text, app, existing, text_option, unopened
+from gpukit._cli.app import Db, Text, Texts, app, existing, text_option, unopened
 from gpukit._cli.printing import replaying, say
 from gpukit._errors import GpukitError, UsageError
 from gpukit._recipes import HISTORY_DAYS, SCHEDULERS
@@ -38,13 +38,15 @@ def demo(
 
 @app.command()
 def ingest(
+    context: typer.Context,
     paths: Annotated[
         list[str], Argument(metavar="PATH...", help="Files, folders, globs, or - for standard input.")
     ],
     db: Db = None,
     format: Annotated[Text, text_option("Skip detection; `gpukit formats` lists the names.")] = None,
     tz: Annotated[
-        Text, text_option("Zone of times that carry none. Default: the site's, else UTC.", metavar="ZONE")
+        Text,
+        text_option("Zone of times that carry none. Default: the site's, else UTC.", metavar="ZONE"),
     ] = None,
     cluster: Annotated[Text, text_option("Cluster of rows that name none.")] = None,
     host: Annotated[Text, text_option("Host of rows that name none. Default: the file's stem.")] = None,
@@ -57,7 +59,8 @@ def ingest(
         Text, text_option("Time of the first report, for a file with no clock.", metavar="TIME")
     ] = None,
     interval: Annotated[
-        float | None, text_option("Time between reports, after --start or a date line.", metavar="SECONDS")
+        float | None,
+        text_option("Time between reports, after --start or a date line.", metavar="SECONDS"),
     ] = None,
     gpus_per_node: Annotated[
         int | None, text_option("For a log with no device column or GPU count.", metavar="N")
@@ -66,7 +69,7 @@ def ingest(
         Text, text_option("How to read a date like 01/02/03.", metavar="dmy|mdy|ymd")
     ] = None,
     map: Annotated[
-        list[str] | None, text_option("A column of a generic table; repeatable.", metavar="OURS=THEIRS")
+        Texts, text_option("A column of a generic table; repeatable.", metavar="OURS=THEIRS")
     ] = None,
     again: Annotated[bool, Option("--again", help="Read from the start, dropping earlier flags.")] = False,
     scheduler: Annotated[
@@ -77,23 +80,10 @@ def ingest(
     if stray := next((pair for pair in map or () if "=" not in pair), None):
         raise UsageError(f"--map takes OURS=THEIRS, such as ts=time, not {stray!r}.")
     tune_for_ingest()
-    receipt = unopened(db).ingest(
-        *paths,
-        again=again,
-        scheduler=scheduler,
-        format=format,
-        timezone=tz,
-        cluster=cluster,
-        host=host,
-        pool=pool,
-        encoding=encoding,
-        fields=fields,
-        start=start,
-        interval_s=interval,
-        gpus_per_node=gpus_per_node,
-        date_order=date_order,
-        map=dict(pair.split("=", 1) for pair in map) if map else None,
-    )
+    columns = dict(pair.split("=", 1) for pair in map) if map else None
+    own = ("paths", "db", "tz", "interval", "map")  # the other flags go on as they are
+    options = {name: value for name, value in context.params.items() if name not in own}
+    receipt = unopened(db).ingest(*paths, timezone=tz, interval_s=interval, map=columns, **options)
     say(receipt)
     if not receipt.ok:
         raise typer.Exit(1)

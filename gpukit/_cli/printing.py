@@ -67,18 +67,14 @@ def print_table(frame: "pl.DataFrame") -> None:
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, kind in frame.schema.items():
-        table.add_column(
-            Text(_harmless(name)), justify="right" if kind.is_numeric() else "left", overflow="fold"
-        )
+        side: Any = "right" if kind.is_numeric() else "left"
+        table.add_column(Text(_harmless(name)), justify=side, overflow="fold")
     for row in frame.head(_TABLE_ROWS).iter_rows():
         table.add_row(*(Text("NULL", "dim") if cell is None else Text(_cell(cell)) for cell in row))
     # Wide results run on, as in other SQL shells, rather than being squeezed out of shape.
     Console(width=None if sys.stdout.isatty() and frame.width <= 6 else 10_000).print(table)
     if len(frame) > _TABLE_ROWS:
-        print(
-            f"The first {_TABLE_ROWS} of {len(frame):,} rows; --csv or --json gives them all.",
-            file=sys.stderr,
-        )
+        say(f"The first {_TABLE_ROWS} of {len(frame):,} rows; --csv or --json gives them all.", sys.stderr)
 
 
 def _cell(value: object) -> str:

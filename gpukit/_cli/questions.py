@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 import gpukit
-from gpukit._cli.app import Db, Json, app, existing, text_option, with_filters
+from gpukit._cli.app import Db, Json, Text, Texts, app, existing, text_option, with_filters
 from gpukit._cli.printing import print_json, print_table, replaying, say
 from gpukit._errors import UsageError
 
@@ -36,7 +36,7 @@ def verdict(fleet: "Fleet", json: Json = False) -> None:
 @with_filters
 def usage(
     fleet: "Fleet",
-    by: Annotated[list[str] | None, text_option(f"Group by any of {_USAGE_KEYS}.", metavar="A,B")] = None,
+    by: Annotated[Texts, text_option(f"Group by any of {_USAGE_KEYS}.", metavar="A,B")] = None,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -56,9 +56,7 @@ def usage(
 @with_filters
 def changes(
     fleet: "Fleet",
-    by: Annotated[
-        str | None, text_option("Look for the driver by account, user_name, pool, qos or size.")
-    ] = None,
+    by: Annotated[Text, text_option("Look for the driver by account, user_name, pool, qos or size.")] = None,
     json: Json = False,
 ) -> None:
     """Set the latest month, or the period given, against the one before."""

@@ -68,15 +68,13 @@ from totals order by cluster, pool"""
 
 def allocation(scope: Scope) -> Allocation:
     pools = pool_hours(scope).data
-    sums = ["gpus", *(name for name in pools.columns if name.endswith("_gpu_hours"))]
+    sums = [name for name in pools.columns if name.endswith(("gpus", "_gpu_hours"))]
     totals = pools.select(
         pl.min("since"),
         pl.max("until", "hours"),
         *map(known_sum, sums),
         weighted_mean("allocated_share", "available_gpu_hours"),
         weighted_mean("availability_share", "installed_gpu_hours"),
-        allocated_gpus=known_sum("allocated_gpus"),
-        pending_gpus=known_sum("pending_gpus"),
     )
     return Allocation(**totals.row(0, named=True), pools=pools)
 

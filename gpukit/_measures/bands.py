@@ -1,7 +1,5 @@
 """Each pool's busy share against the reference band of its workload, and inference latency under load."""
 
-from operator import attrgetter
-
 from gpukit import _recipes
 from gpukit._errors import MissingDataError, UsageError, suggest
 from gpukit._measures.sampled import devices_sql, hour_or_day, hours_sql, no_samples
@@ -67,12 +65,10 @@ def _hourly_sql(scope: Scope, workload: str | None) -> str:
     """A `with` clause that defines `hourly`: each pool's hourly means, with its own cluster's band."""
     if workload is not None and workload not in WORKLOADS:
         raise UsageError(f"{workload!r} is not a workload. {suggest(workload, WORKLOADS)}")
-
-    def limits(name: str) -> str:
-        band = attrgetter(f"thresholds.{name}_band_pct")
-        low, high = scope.by_cluster(lambda site: band(site)[0]), scope.by_cluster(lambda site: band(site)[1])
-        return f"when '{name}' then [{low}, {high}]"
-
+    low, high = (
+        " ".join(f"when '{name}' then {scope.threshold(f'{name}_band_pct', end)}" for name in WORKLOADS)
+        for end in (0, 1)
+    )
     return f"""with means as (
     select cluster, pool, hour, nullif(sum(sampled_s * gpu_share), 0) / 3600 as gpu_hours,
         sum(samples) as samples,
@@ -86,9 +82,8 @@ judged as (
     from means left join (select cluster, pool, workload from pools) using (cluster, pool)
 ),
 hourly as (
-    select *, case workload {" ".join(map(limits, WORKLOADS))} end as band,
-        band[1] as low_pct, band[2] as high_pct,
-        {scope.by_cluster(lambda site: site.thresholds.overload_pct)} as overload_pct
+    select *, case workload {low} end as low_pct, case workload {high} end as high_pct,
+        {scope.threshold("overload_pct")} as overload_pct
     from judged
 )"""
 
@@ -100,8 +95,7 @@ def latency(scope: Scope) -> Result:
     P99 by at most `latency_growth` and the site's target, if any, holds 95% of the time; NULL on too few
     samples. Timeouts are compared between the halves of the period.
     """
-    target_ms = scope.by_cluster(lambda site: site.thresholds.latency_p99_ms)
-    growth = scope.by_cluster(lambda site: site.thresholds.latency_growth)
+    target_ms, growth = scope.threshold("latency_p99_ms"), scope.threshold("latency_growth")
     result = scope.query(f"""{_loaded_sql(scope)},
 ranked as (
     select *,
@@ -126,11 +120,9 @@ from ranked group by all order by stable nulls last, cluster, pool, service""")
 def latency_by_busy(scope: Scope) -> Result:
     """Each service's P99 at each 5 points of its pool's hourly busy share."""
     return scope.query(f"""{_loaded_sql(scope)}
-select cluster, pool, service, least(busy_pct // 5, 19) * 5 + 2.5 as busy_pct, count(*) as samples,
-    median(p99_ms) as p99_ms
-from (select * replace (floor(busy_pct)::int as busy_pct) from loaded where busy_pct is not null
-    and p99_ms is not null)
-group by all order by all""")
+select cluster, pool, service, least(floor(busy_pct)::int // 5, 19) * 5 + 2.5 as busy_pct,
+    count(*) as samples, median(p99_ms) as p99_ms
+from loaded where loaded.busy_pct is not null and p99_ms is not null group by all order by all""")
 
 
 def latency_over_time(scope: Scope) -> tuple[str, Result]:

@@ -151,22 +151,22 @@ def _plain() -> Catalogue:
 
 
 def _extended(site: CatalogueEntries) -> Catalogue:
-    figures = {key: msgspec.to_builtins(entry) for key, entry in _built_in().gpus.items()}
-    for key, entry in site.gpus.items():
-        figures[key] = _overlaid(figures.get(key, {}), msgspec.to_builtins(entry))
-    gpus = {key: Gpu(id=key, **entry) for key, entry in figures.items()}
+    own = {key: msgspec.to_builtins(entry) for key, entry in site.gpus.items()}
+    figures = _built_in("gpus") | {key: _overlaid(_built_in("gpus").get(key, {}), own[key]) for key in own}
+    gpus = {key: msgspec.convert(entry | {"id": key}, Gpu) for key, entry in figures.items()}
     return Catalogue(
         gpus={key: _completed(gpu, gpus) for key, gpu in gpus.items()},
-        models=_built_in().models | site.models,
+        models=msgspec.convert(_built_in("models"), dict[str, ModelEntry]) | site.models,
         site_names={_squashed(name): key for key, entry in site.gpus.items() for name in entry.names},
         reference_gpu=site.reference_gpu,
     )
 
 
 @cache
-def _built_in() -> CatalogueEntries:
-    texts = (path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("data/*.toml")))
-    return msgspec.convert(tomllib.loads("\n".join(texts)), CatalogueEntries)
+def _built_in(kind: str) -> dict[str, dict[str, Any]]:
+    """The `gpus` or the `models`, each with the figures that its family shares."""
+    families = tomllib.loads((Path(__file__).parent / "data" / f"{kind}.toml").read_text(encoding="utf-8"))
+    return {key: family | own for family in families.values() for key, own in family.pop(kind).items()}
 
 
 def _overlaid(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -143,13 +143,8 @@ def main_group(scope: Scope) -> str:
 
 
 def _latest_month(scope: Scope) -> Scope:
-    recorded = window(scope)
-    last = (
-        (recorded.until - timedelta(days=Thresholds.compared_month_days))
-        .astimezone(ZoneInfo(scope.timezone))
-        .date()
-    )
-    first = last.replace(day=1)
+    last = window(scope).until - timedelta(days=Thresholds.compared_month_days)
+    first = last.astimezone(ZoneInfo(scope.timezone)).date().replace(day=1)
     month = scope.narrow(since=first, until=(first + timedelta(days=32)).replace(day=1))
     return month.narrow(until=min(filter(None, (month.selection.until, scope.selection.until))))
 

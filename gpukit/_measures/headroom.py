@@ -1,6 +1,8 @@
 """Supply against demand: headroom in GPU-days, and the alarm that says when to expand."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 import polars as pl
 
@@ -11,20 +13,14 @@ from gpukit._errors import MissingDataError, UsageError
 from gpukit._measures.allocation import known_sum, weighted_mean
 from gpukit._measures.demand import demand_curve
 from gpukit._measures.scope import Scope
-from gpukit._measures.spans import (
-    coverage,
-    covered_sql,
-    no_history,
-    queued_pools,
-    spans_sql,
-    too_short,
-    whole_pools_sql,
-)
+from gpukit._measures.spans import coverage, covered_sql, no_history, queued_pools, spans_sql, too_short
 from gpukit._measures.waits import waits
-from gpukit._site import Site
 from gpukit._store.connection import literal
 
 _SUMS = ("on_record", "installed", "down", "allocated", "running_jobs")
+_ALARM_SETTINGS = attrgetter(
+    "thresholds.alarm_days", "thresholds.alarm_allocated_share", "thresholds.alarm_wait_hours", "target.share"
+)
 
 
 @dataclass(frozen=True)
@@ -47,13 +43,21 @@ class Headroom:
     usual_gpu_days: float | None  # the headroom if demand were mean duration x job count
     spare_gpus: float | None  # `spare_gpu_days` as GPUs installed throughout
     pools: pl.DataFrame
-    weeks: pl.DataFrame
     data: pl.DataFrame
     sql: str
 
     def by_pool(self) -> list[tuple[str, "Headroom"]]:
         parts = self.data.partition_by("cluster", "pool")
         return [(rows["pool"][0], _added_up(rows, self.sql)) for rows in parts]
+
+    @cached_property
+    def weeks(self) -> pl.DataFrame:
+        """Each week's headroom, as GPUs so that part weeks compare."""
+        gpus = (pl.col("headroom_gpu_days") / pl.col("days")).sum()
+        by_week = self.data.drop_nulls("week").group_by("week")
+        weeks = by_week.agg(pl.max("days"), pl.sum("headroom_gpu_days"), headroom_gpus=gpus)
+        # The backlog of a whole queue would swamp a week of which only hours are on record.
+        return weeks.filter(pl.col("days") >= pl.max("days") / 2).sort("week")
 
     @property
     def range(self) -> str:
@@ -111,7 +115,8 @@ def headroom(
     scope = queued_pools(scope)
     kept_spare = scope.by_cluster(lambda site: site.thresholds.margin_share if margin is None else margin)
     target_s = scope.by_cluster(lambda site: site.target.wait_s)
-    never_run = scope.narrow(host=None, gpu_model=None).where("_never_run")
+    # A job that never ran has no host, so it counts only where all of its pool is selected.
+    never_run = "false" if scope.selection.host else scope.where("_never_run")
     overlap_days = "(least(t1, last_s) - greatest(t0, first_s)) / 86400"
     sql = f"""{spans_sql(scope, "allocated", "running_jobs", "backlog")},
 weeks as (
@@ -135,7 +140,7 @@ unstarted as (
             state != 'pending' and censored_wait_s > {target_s} and _seconds(queued_at) >= first_s
         ) / 86400 as abandoned
     from _never_run join (select distinct cluster, pool, first_s, last_s from weeks) using (cluster, pool)
-    where _seconds(queued_at) < last_s and {never_run} and {whole_pools_sql(scope, "_never_run")} group by all
+    where _seconds(queued_at) < last_s and {never_run} group by all
 )
 select cluster, pool, week, on_record as days, installed as installed_gpu_days,
     measured_share, availability_share,
@@ -165,8 +170,7 @@ def _with_availability(scope: Scope, share: float | None) -> str:
     measured, low, high = "null::double", literal(share), literal(share)
     if share is None:
         measured = "case when down is not null then 1 - least(down / installed, 1) end"
-        low = f"greatest({scope.by_cluster(lambda site: site.thresholds.availability_share[0])}, held_share)"
-        high = f"greatest({scope.by_cluster(lambda site: site.thresholds.availability_share[1])}, held_share)"
+        low, high = (f"greatest({scope.threshold('availability_share', end)}, held_share)" for end in (0, 1))
     return f"""
     select *, coalesce(measured_share, {low}) as low_share, coalesce(measured_share, {high}) as high_share,
         (low_share + high_share) / 2 as availability_share
@@ -187,22 +191,7 @@ def _added_up(rows: pl.DataFrame, sql: str, growth: float = 0) -> Headroom:
         measured=pl.col("measured_share").is_not_null().all(),
         growth_gpu_days=pl.sum("demand_gpu_days") * growth / (1 + growth),
     )
-    return Headroom(**totals.row(0, named=True), pools=pools, weeks=_weeks(rows), data=rows, sql=sql)
-
-
-def _weeks(rows: pl.DataFrame) -> pl.DataFrame:
-    """Each week's headroom, as GPUs so that part weeks compare."""
-    weeks = (
-        rows.drop_nulls("week")
-        .group_by("week")
-        .agg(
-            pl.max("days"),
-            pl.sum("headroom_gpu_days"),
-            headroom_gpus=(pl.col("headroom_gpu_days") / pl.col("days")).sum(),
-        )
-    )
-    # The backlog of a whole queue would swamp a week of which only hours are on record.
-    return weeks.filter(pl.col("days") >= pl.max("days") / 2).sort("week")
+    return Headroom(**totals.row(0, named=True), pools=pools, data=rows, sql=sql)
 
 
 def _no_supply(scope: Scope) -> MissingDataError:
@@ -241,7 +230,7 @@ def expansion_alarm(scope: Scope, **pool: str) -> Alarm:
     With a `cluster` and a `pool` it judges that one, from the queries that serve them all.
     """
     scope = queued_pools(scope)
-    if scope.agreed(_alarm_settings) is None:
+    if scope.agreed(_ALARM_SETTINGS) is None:
         raise MissingDataError("The selected clusters have different targets or alarms. Choose one cluster.")
     limits, jobs = scope.site.thresholds, pl.col("jobs")
     curves = demand_curve(scope, "day", measures=("allocated",), by_pool=True).data
@@ -271,8 +260,3 @@ def expansion_alarm(scope: Scope, **pool: str) -> Alarm:
         raise too_short(scope, f"The alarm needs {limits.alarm_days} days of jobs on end")
     missed = days.filter(~pl.col("ringing"), pl.col("on_time_share") < scope.site.target.share)
     return Alarm(days, len(missed), int((waited["pending_jobs"] + waited["abandoned_jobs"]).sum()))
-
-
-def _alarm_settings(site: Site) -> tuple[float, ...]:
-    limits = site.thresholds
-    return limits.alarm_days, limits.alarm_allocated_share, limits.alarm_wait_hours, site.target.share

@@ -45,17 +45,22 @@ def heatmap(scope: Scope, measure: Measure = "busy_pct") -> Heatmap:
         as mean_pct
 from ({devices_sql(scope)}) where {measure} is not null and gpu_share > 0 group by all""")
     if found.is_empty():
-        raise _no_measure(scope, measure)
+        if measure == "mem_used_pct" and scope.frame(f"select count(*) from ({devices_sql(scope)})").item():
+            raise MissingDataError("The samples do not say how full the memory was.", _recipes.GPU_SAMPLES)
+        raise no_samples(scope)
     if timed := bool(found["weight"].sum()):
         found = found.filter(pl.col("weight") > 0)
     unit, devices = _rows(found)
     columns = min(_MOST_COLUMNS, _MOST_CELLS // devices["row"].n_unique())
-    if timed:
-        step_s = _step_s(scope, devices, columns)
-        cells = (_from_samples if step_s < 3600 else _from_slices)(scope, measure, step_s)
+    if not (step_s := _step_s(scope, devices, columns) if timed else None):
+        step = math.ceil(devices.select(pl.max("samples")).item() / columns)
+        place = "(row_number() over (partition by cluster, host, gpu order by source_id, line) - 1)"
+        cells = _from_samples(scope, measure, f"{place} // {step} * {step}", f"{step}", "true")
+    elif step_s < 3600:
+        start = f"to_timestamp(epoch_ms(ts) // {step_s * 1000} * {step_s})"
+        cells = _from_samples(scope, measure, start, f"interval {step_s} second", "ts is not null")
     else:
-        longest = devices.select(pl.max("samples")).item()
-        step_s, cells = None, _by_position(scope, measure, math.ceil(longest / columns))
+        cells = _from_slices(scope, measure, step_s)
     data, sql = _in_rows(scope, devices, cells, measure, by_gpu=unit == "GPU")
     weight = pl.col("weight" if timed else "samples")
     mean = devices.select((pl.col("mean_pct") * weight).sum() / weight.sum()).item()
@@ -122,18 +127,10 @@ def _from_slices(scope: Scope, measure: Measure, step_s: int) -> str:
     ) using (hour) where value is not null"""
 
 
-def _from_samples(scope: Scope, measure: Measure, step_s: int) -> str:
-    return f"""select cluster, host, gpu, to_timestamp(epoch_ms(ts) // {step_s * 1000} * {step_s}) as since,
-        since + interval {step_s} second as until, {_RAW[measure]} as value, gpu_share as weight
-    from gpu_samples where ts is not null and value is not null and {scope.where("gpu_samples")}"""
-
-
-def _by_position(scope: Scope, measure: Measure, step: int) -> str:
-    return f"""select cluster, host, gpu,
-        (row_number() over (partition by cluster, host, gpu order by source_id, line) - 1)
-            // {step} * {step} as since,
-        since + {step} as until, {_RAW[measure]} as value, gpu_share as weight
-    from gpu_samples where value is not null and {scope.where("gpu_samples")}"""
+def _from_samples(scope: Scope, measure: Measure, start: str, step: str, rows: str) -> str:
+    return f"""select cluster, host, gpu, {start} as since, since + {step} as until,
+        {_RAW[measure]} as value, gpu_share as weight
+    from gpu_samples where {rows} and value is not null and {scope.where("gpu_samples")}"""
 
 
 def _in_rows(scope: Scope, devices: pl.DataFrame, cells: str, measure: Measure, *, by_gpu: bool) -> Result:
@@ -144,10 +141,3 @@ def _in_rows(scope: Scope, devices: pl.DataFrame, cells: str, measure: Measure, 
 named as {table_sql(rows, **dict.fromkeys([*keys, "row"], "varchar"))}
 select "row", since, until, sum(value * weight) / sum(weight) as {measure}
 from cells join named on {matched} where weight > 0 group by all order by all""")
-
-
-def _no_measure(scope: Scope, measure: Measure) -> MissingDataError:
-    sampled = scope.frame(f"select count(*) from ({devices_sql(scope)})").item()
-    if sampled and measure == "mem_used_pct":
-        return MissingDataError("The samples do not say how full the memory was.", _recipes.GPU_SAMPLES)
-    return no_samples(scope)

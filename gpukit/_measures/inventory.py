@@ -133,12 +133,9 @@ def format_totals(files: pl.DataFrame) -> pl.DataFrame:
 
 def remarks(files: pl.DataFrame) -> pl.DataFrame:
     """What was assumed or noticed in `sources`, commonest first."""
-    notes = (
-        files.select("path", note=pl.col("notes").str.split("\n"))
-        .explode("note")
-        .filter(pl.col("note") != "")
-    )
-    counted = notes.group_by("note", maintain_order=True).agg(files=pl.len(), first_file=pl.first("path"))
+    notes = files.select("path", note=pl.col("notes").str.split("\n")).explode("note")
+    by_note = notes.filter(pl.col("note") != "").group_by("note", maintain_order=True)
+    counted = by_note.agg(files=pl.len(), first_file=pl.first("path"))
     return counted.sort("files", descending=True, maintain_order=True)
 
 

@@ -1,7 +1,7 @@
 """Utilization against memory: where the sampled time lies, and whose it is."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import polars as pl
 
@@ -27,14 +27,6 @@ _MEMORY = {
 }
 _SUMS = """sum(sampled_s * gpu_share) / 3600 as gpu_hours, sum(samples * gpu_share) as gpu_samples,
         sum(samples) as every, sum(samples) filter (sampled_s is not null) as clocked"""
-
-
-class Extent(NamedTuple):
-    """Of the samples that record memory in one way."""
-
-    seconds: float
-    samples: int
-    highest: float
 
 
 @dataclass(frozen=True)
@@ -63,17 +55,14 @@ class Inside:
     jobs: Result
 
 
-def memory_kinds(scope: Scope) -> dict[Memory, Extent]:
-    """The ways in which the samples record memory; the one that covers most time first."""
-    counts = ", ".join(
-        f"coalesce(sum(sampled_s * gpu_share) filter ({rows}), 0)::double, "
-        f"sum(samples) filter ({rows})::bigint, max({cell}) filter ({rows})::double"
-        for cell, rows in _MEMORY.values()
-    )
-    row = scope.frame(f"select {counts} from ({cells_sql(scope)})").row(0)
-    kinds: list[Memory] = ["pct", "gib", "none"]
-    found = {kind: Extent(*row[3 * i : 3 * i + 3]) for i, kind in enumerate(kinds) if row[3 * i + 1]}
-    return dict(sorted(found.items(), key=lambda item: item[1], reverse=True))
+def memory_kinds(scope: Scope) -> dict[Memory, dict[str, Any]]:
+    """The ways in which the samples record memory, with the extent of each; most time first."""
+    return scope.frame(f"""select case when pct then 'pct' when gib then 'gib' else 'none' end as kind, *
+from (
+    select mem_pct_cell is not null as pct, mem_mib_cell is not null as gib, sum(samples) as samples,
+        coalesce(sum(sampled_s * gpu_share), 0) as seconds, max(mem_mib_cell) / 1024 as highest_gib
+    from ({cells_sql(scope)}) group by all
+) order by seconds desc, samples desc, kind desc""").rows_by_key("kind", named=True, unique=True)
 
 
 def plane(scope: Scope, memory: Memory | None = None) -> Plane:
@@ -86,7 +75,7 @@ def plane(scope: Scope, memory: Memory | None = None) -> Plane:
     memory = memory or next(iter(kinds))
     if memory not in kinds:
         raise MissingDataError("No selected sample records memory in that way.")
-    height, top = _grid(memory, kinds[memory].highest)
+    height, top = _grid(memory, kinds[memory]["highest_gib"])
     edges = scope.agreed(_edges)
     areas = _regime_areas(edges or _edges(Site()), memory, top, height)
     regime = " ".join(
@@ -108,7 +97,7 @@ from ({_weighed("cells")}) order by util_pct, memory"""
         pl.col("share").fill_null(0), gpu_hours=pl.col("gpu_hours").fill_null(0) if timed else None
     )
     others = (extent for kind, extent in kinds.items() if kind != memory)
-    left_out = sum(extent.samples for extent in others if extent.seconds or not timed)
+    left_out = sum(extent["samples"] for extent in others if extent["seconds"] or not timed)
     samples = int(cells["samples"].sum())
     return Plane(memory, height, top, samples, left_out, timed, edges is None, cells, regimes, sql)
 

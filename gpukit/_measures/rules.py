@@ -11,11 +11,11 @@ from gpukit import _recipes
 from gpukit import _text as words
 from gpukit._errors import MissingDataError
 from gpukit._measures.allocation import weighted_mean
-from gpukit._measures.bands import bands, latency
+from gpukit._measures.bands import WORKLOADS, bands, latency
 from gpukit._measures.demand import levels
 from gpukit._measures.headroom import Headroom, expansion_alarm, headroom
 from gpukit._measures.scope import Scope
-from gpukit._measures.spans import queued_pools, recorded_pools
+from gpukit._measures.spans import coverage, queued_pools
 from gpukit._measures.usage import communication_share, read_share, slower_jobs
 from gpukit._measures.waits import wait_summary, wait_trend, waits
 from gpukit._site import Site
@@ -80,33 +80,28 @@ def _read(check: Check, scope: Scope) -> list[Reading]:
 
 def _rules(scope: Scope) -> list[tuple[str, str, Check]]:
     limits = scope.site.thresholds
+    training, inference, mixed = (span(getattr(limits, f"{name}_band_pct")) for name in WORKLOADS)
+    band = f"Training {training} busy with prompt starts; inference {inference} with stable P99; "
+    full = f"Over {words.share(limits.alarm_allocated_share)} allocated for {limits.alarm_days} days"
+    most = words.share(limits.communication_share)
     return [
-        (
-            "Reference band",
-            f"Training {span(limits.training_band_pct)} busy with prompt starts; inference "
-            f"{span(limits.inference_band_pct)} with stable P99; mixed {span(limits.mixed_band_pct)} with "
-            "priority jobs first",
-            _bands,
-        ),
+        ("Reference band", f"{band}mixed {mixed} with priority jobs first", _bands),
         ("Headroom", "GPUs x availability x days, less demand, stays above zero", _headroom),
         ("Mean and peak", "Sizing on the mean queues; sizing on the peak idles", _mean_peak),
-        (
-            "Expansion alarm",
-            f"Over {words.share(limits.alarm_allocated_share)} allocated for {limits.alarm_days} days, with "
-            f"a mean wait over {limits.alarm_wait_hours:g} h",
-            _alarms,
-        ),
+        ("Expansion alarm", f"{full}, with a mean wait over {limits.alarm_wait_hours:g} h", _alarms),
         ("Growing waits", "Waits that grow from minutes to hours are a sign of shortage", _growing_waits),
         ("Slower jobs", "A job that runs slower than a month ago is a sign of shortage", _slower_jobs),
         ("Inference timeouts", "Timeouts with no change of code are a sign of shortage", _timeouts),
         ("Mean wait", "The mean wait stays within the target", _mean_wait),
         ("Storage reads", "Reads leave bandwidth to spare", _storage),
-        (
-            "Communication",
-            f"Over {words.share(limits.communication_share)} of step time is a problem",
-            _communication,
-        ),
+        ("Communication", f"Over {most} of step time is a problem", _communication),
     ]
+
+
+def _several_pools(scope: Scope) -> list[tuple[str, str]]:
+    """The cluster and name of each pool with a queue, unless only one pool is on record."""
+    pools = coverage(scope).unique(["cluster", "pool"], maintain_order=True)
+    return pools.filter(serving=False).select("cluster", "pool").rows() if len(pools) > 1 else []
 
 
 def _by_pool(whole: Callable[[], Reading], pools: list[tuple[str, Reading]]) -> list[Reading]:
@@ -218,7 +213,7 @@ def _headroom(scope: Scope) -> list[Reading]:
         )
 
     total = headroom(scope)
-    pools = total.by_pool() if len(recorded_pools(scope)) > 1 else []
+    pools = total.by_pool() if _several_pools(scope) else []
     return _by_pool(lambda: read(total), [(pool, read(room)) for pool, room in pools])
 
 
@@ -228,11 +223,8 @@ def _mean_peak(scope: Scope) -> Iterator[Reading]:
 
 
 def _alarms(scope: Scope) -> list[Reading]:
-    pools = recorded_pools(scope)
-    queued = pools.filter(~pl.col("serving")).rows() if len(pools) > 1 else []
-    own = [
-        (pool, _read(partial(_alarm, cluster=cluster, pool=pool), scope)[0]) for cluster, pool, _ in queued
-    ]
+    pools = _several_pools(scope)
+    own = [(pool, _read(partial(_alarm, cluster=cluster, pool=pool), scope)[0]) for cluster, pool in pools]
     return _by_pool(lambda: next(_alarm(scope)), own)
 
 
@@ -245,11 +237,11 @@ def _alarm(scope: Scope, **pool: str) -> Iterator[Reading]:
 
 
 def _growing_waits(scope: Scope) -> Iterator[Reading]:
-    trend, growth = wait_trend(scope), scope.site.thresholds.wait_growth
+    days, earlier_s, recent_s = wait_trend(scope)
     yield Reading(
-        f"from {words.duration(trend.earlier_wait_s)} to {words.duration(trend.recent_wait_s)}",
-        f"The mean wait in the first and last {round(trend.days)} days of the latest quarter on record.",
-        warns=trend.recent_wait_s >= max(Thresholds.growing_wait_s, trend.earlier_wait_s * growth),
+        f"from {words.duration(earlier_s)} to {words.duration(recent_s)}",
+        f"The mean wait in the first and last {round(days)} days of the latest quarter on record.",
+        warns=recent_s >= max(Thresholds.growing_wait_s, earlier_s * scope.site.thresholds.wait_growth),
     )
 
 
@@ -295,7 +287,7 @@ def _storage(scope: Scope) -> Iterator[Reading]:
     ceiling = "the site's ceiling" if used.declared else "each host's highest recorded rate"
     yield Reading(
         f"{'' if used.declared else 'at most '}{words.share(used.share)}",
-        f"The mean, against {ceiling}; {words.share(used.busiest_share)} on {used.busiest_host}. A mean "
+        f"The mean, against {ceiling}; {words.share(used.highest_share)} on {used.highest}. A mean "
         "hides bursts, and iostat does not see network file systems.",
     )
 
@@ -304,6 +296,6 @@ def _communication(scope: Scope) -> Iterator[Reading]:
     spent = communication_share(scope)
     yield Reading(
         words.share(spent.share),
-        f"The highest is {words.share(spent.worst_share)}, in {spent.worst_run or 'an unnamed run'}.",
-        warns=spent.worst_share > scope.site.thresholds.communication_share,
+        f"The highest is {words.share(spent.highest_share)}, in {spent.highest or 'an unnamed run'}.",
+        warns=spent.highest_share > scope.site.thresholds.communication_share,
     )

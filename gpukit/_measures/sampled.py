@@ -57,27 +57,21 @@ def peak_memory_mib(scope: Scope) -> float | None:
 
 
 def left_out_notes(scope: Scope, *, by_pool: bool = False) -> list[str]:
-    shared = "Left out: the chosen jobs' time on shared nodes, where the logs do not say whose GPU it was."
-    any_shared = "select bool_or(attribution = 'ambiguous') from _gpu_pool_hours"
-    is_partial = scope.selection.picks_jobs and scope.lookup(any_shared).item()
-    return [shared] * bool(is_partial) + _clockless_note(scope, by_pool=by_pool)
-
-
-def _clockless_note(scope: Scope, *, by_pool: bool) -> list[str]:
-    """Samples with no clock stand for no known time, so beside samples that do they are left out."""
-    if not scope.lookup("select count(*) from _gpu_pool_hours where sampled_s is null").item():
-        return []
-    left_out = scope.frame(f"""select sum(clockless) from (
-    select sum(samples) filter (sampled_s is null) as clockless
+    shared, clockless = scope.lookup(
+        "select bool_or(attribution = 'ambiguous'), bool_or(sampled_s is null) from _gpu_pool_hours"
+    ).row(0)
+    unowned = "Left out: the chosen jobs' time on shared nodes, where the logs do not say whose GPU it was."
+    notes = [unowned] if shared and scope.selection.picks_jobs else []
+    # Samples with no clock stand for no known time, so beside samples that do they are left out.
+    beside = f"""select sum(samples) filter (sampled_s is null) as clockless
     from ({hours_sql(scope)}) where busy_pct is not null {"group by cluster, pool" * by_pool}
-    having sum(sampled_s * gpu_share) > 0
-)""").item()
-    if not left_out:
-        return []
-    return [
-        f"Left out: {words.count(left_out, 'sample')} with no clock, which cannot be weighed against the "
-        "rest. Ingest them with --start and --interval to count them."
-    ]
+    having sum(sampled_s * gpu_share) > 0"""
+    if left_out := clockless and scope.frame(f"select sum(clockless) from ({beside})").item():
+        notes.append(
+            f"Left out: {words.count(left_out, 'sample')} with no clock, which cannot be weighed against the "
+            "rest. Ingest them with --start and --interval to count them."
+        )
+    return notes
 
 
 def no_samples(scope: Scope) -> MissingDataError:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -143,6 +144,11 @@ class Scope:
             return f"{literal(setting(self.site))}::double"
         cases = " ".join(f"when {literal(cluster)} then {value}" for cluster, value in values.items())
         return f"case cluster {cases} end"
+
+    def threshold(self, name: str, end: int | None = None) -> str:
+        """As `by_cluster`, for a threshold, or for one `end` of a range."""
+        value = attrgetter(f"thresholds.{name}")
+        return self.by_cluster(value if end is None else lambda site: value(site)[end])
 
     @property
     def timezone(self) -> str:

@@ -64,7 +64,7 @@ class Selection:
             elif name in columns:
                 yield one_of(f"{relation}.{name}", values)
             elif name == "host" and relation == "_jobs":  # far quicker than a join
-                yield f"(_jobs.started_at is not null and {names_any('_jobs.hosts', values)})"
+                yield f"(_jobs.started_at is not null and list_has_any(_jobs.hosts, {literal([*values])}))"
             elif "attempt" in columns:
                 yield _in_jobs(relation, "job_hosts" if name == "host" else "jobs", one_of(name, values))
         yield from self._of_jobs(relation, columns)
@@ -113,10 +113,6 @@ def size_sql(size: str, gpus: str = "gpus") -> str:
         raise UsageError(f"{size!r} is not a job size. Give its GPUs as 4, '5-8' or '65+'.")
     low, high = sorted(map(int, (found[1], found[2] or found[1])))
     return f"ceil({gpus}) >= {low}" if found[3] else f"ceil({gpus}) between {low} and {high}"
-
-
-def names_any(names: str, wanted: tuple[str, ...]) -> str:
-    return f"list_has_any({names}, [{', '.join(map(literal, wanted))}])"
 
 
 def _in_jobs(relation: str, jobs: str, condition: str) -> str:

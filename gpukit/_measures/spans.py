@@ -9,7 +9,6 @@ import polars as pl
 from gpukit import _recipes
 from gpukit._errors import MissingDataError
 from gpukit._measures.scope import Scope
-from gpukit._measures.selection import names_any
 from gpukit._store.connection import literal, one_of
 
 IS_INFERENCE = "(cluster, pool) in (select cluster, pool from pools where workload = 'inference')"
@@ -24,18 +23,14 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Window:
-    """A period that includes `since` and not `until`."""
+    """A period in UTC that includes `since` and not `until`."""
 
     since: datetime
     until: datetime
 
     @property
-    def hours(self) -> float:
-        return (self.until.timestamp() - self.since.timestamp()) / 3600
-
-    @property
     def days(self) -> float:
-        return self.hours / 24
+        return (self.until - self.since) / timedelta(days=1)
 
 
 def covered_sql(scope: Scope) -> str:
@@ -84,10 +79,7 @@ def window(scope: Scope) -> Window:
 
 def previous(scope: Scope) -> Scope:
     """The same selection over the period before: as many calendar months, or else as much wall-clock time."""
-    since, until = scope.selection.since, scope.selection.until
-    if since is None or until is None:
-        covered = window(scope)
-        since, until = since or covered.since, until or covered.until
+    since, until = scope.selection.since or window(scope).since, scope.selection.until or window(scope).until
     zone = ZoneInfo(scope.timezone)
     first, last = (moment.astimezone(zone).replace(tzinfo=None) for moment in (since, until))
     if all(moment == datetime(moment.year, moment.month, 1) for moment in (first, last)):
@@ -97,21 +89,16 @@ def previous(scope: Scope) -> Scope:
     return scope.narrow(since=first - length, until=since)
 
 
-def recorded_pools(scope: Scope) -> pl.DataFrame:
-    """`cluster`, `pool`, and whether it is `serving` inference."""
-    return coverage(scope).select("cluster", "pool", "serving").unique(maintain_order=True)
-
-
 def queued_pools(scope: Scope) -> Scope:
     """Without the inference pools, whose replicas hold their GPUs whether or not there is work for them."""
-    pools = recorded_pools(scope)
+    pools = coverage(scope)
     if not pools["serving"].any():
         return scope
     if pools["serving"].all():
         raise MissingDataError(
             "An inference pool holds its GPUs whatever its load, so judge it by its band and its latency."
         )
-    return scope.narrow(pool=sorted(pools.filter(~pl.col("serving"))["pool"]))
+    return scope.narrow(pool=sorted({*pools.filter(serving=False)["pool"]}))
 
 
 def too_short(scope: Scope, need: str, recipe: str = _recipes.JOBS) -> MissingDataError:
@@ -164,7 +151,7 @@ def spans_sql(scope: Scope, *measures: str) -> str:
     if _splits_pools(scope):
         hosts = f"from _gpu_hosts where {scope.where('_gpu_hosts')}"
         if scope.selection.host:
-            chosen += f" and coalesce({names_any('hosts', scope.host_spellings)}, true)"
+            chosen += f" and coalesce(list_has_any(hosts, {literal([*scope.host_spellings])}), true)"
         spans += f"""
     union all
     select {columns}, case when installed > most then most when most is not null then installed end,

@@ -20,28 +20,19 @@ _POINTS = 240
 _STEPS_S = (1, 5, 15, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 _RAW_HOST_HOURS = 2000  # beyond which the hourly rollups are fine enough, and far quicker
 
-# For each kind of sample: (track, series, value).
-_LINES = (
-    (
-        kinds.GPUS,
-        (
-            ("gpu", "Busy", "busy_pct"),
-            ("gpu", "SM active", "sm_active_pct"),
-            ("clock", "SM clock", "sm_clock_mhz"),
-            ("memory", "Memory in use", "mem_used_mib / 1024"),
-        ),
-    ),
-    (kinds.DISKS, (("disk", "Reads", "read_kib_s / 1024"), ("disk", "Writes", "write_kib_s / 1024"))),
-    (
-        kinds.CPUS,
-        (
-            ("cpu", "CPU busy", "cpu_pct"),
-            ("cpu", "Busiest core", "hottest_core_pct"),
-            ("cpu", "iowait", "iowait_pct"),
-        ),
-    ),
-    (kinds.NETWORKS, (("network", "Traffic", "net_kib_s / 1024"),)),
-)
+# Each series' kind of sample, track and value.
+_LINES = {
+    "Busy": (kinds.GPUS, "gpu", "busy_pct"),
+    "SM active": (kinds.GPUS, "gpu", "sm_active_pct"),
+    "SM clock": (kinds.GPUS, "clock", "sm_clock_mhz"),
+    "Memory in use": (kinds.GPUS, "memory", "mem_used_mib / 1024"),
+    "Reads": (kinds.DISKS, "disk", "read_kib_s / 1024"),
+    "Writes": (kinds.DISKS, "disk", "write_kib_s / 1024"),
+    "CPU busy": (kinds.CPUS, "cpu", "cpu_pct"),
+    "Busiest core": (kinds.CPUS, "cpu", "hottest_core_pct"),
+    "iowait": (kinds.CPUS, "cpu", "iowait_pct"),
+    "Traffic": (kinds.NETWORKS, "network", "net_kib_s / 1024"),
+}
 NEEDS = {"gpu": _recipes.GPU_SAMPLES, "disk": _recipes.DISKS, "cpu": _recipes.CPUS}
 
 
@@ -137,7 +128,7 @@ def _timeline(scope: Scope, hosts: pl.DataFrame, since: datetime, until: datetim
     clock = "ts" if raw else "started_at"
     period = f"{clock} >= {literal(since)} and {clock} < {literal(until)}"
     rows = _raw_rows if raw else _rolled_rows
-    parts = [_binned(rows(kind, period), lines, step_s) for kind, lines in _LINES]
+    parts = [_binned(kind, rows(kind, period), step_s) for kind in kinds.SERIES]
     sql = f"""with chosen as {chosen},
 spelled as (select cluster, host, short_name from hosts semi join chosen using (cluster, short_name)),
 devices as ({slices}),
@@ -169,12 +160,13 @@ def _rolled_rows(kind: kinds.Series, period: str) -> str:
         semi join chosen using (cluster, short_name) where {period}"""
 
 
-def _binned(rows: str, lines: tuple[tuple[str, str, str], ...], step_s: int) -> str:
+def _binned(kind: kinds.Series, rows: str, step_s: int) -> str:
     """Each device's or host's sums by step. Steps start at the site's midnight."""
     sums = ", ".join(
         f"{{track: '{track}', series: '{series}', total: sum(({value}) * weight), "
         f"weight: sum(weight) filter (({value}) is not null)}}"
-        for track, series, value in lines
+        for series, (source, track, value) in _LINES.items()
+        if source is kind
     )
     origin = "epoch(timestamptz '2024-01-01')"
     start = f"to_timestamp(floor((epoch_us(ts) / 1e6 - {origin}) / {step_s}) * {step_s} + {origin})"

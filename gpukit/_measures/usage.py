@@ -1,6 +1,7 @@
 """What became of the GPU-hours: the waterfall, waste by job, and signs that work is held up."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -107,10 +108,7 @@ def job_usage(scope: Scope) -> Result:
 
     `waste` is idle, low, watch or null. Short jobs and inference pools are never marked.
     """
-
-    def own(threshold: str) -> str:
-        return scope.by_cluster(lambda site: getattr(site.thresholds, threshold))
-
+    own = scope.threshold
     sql = f"""with judged as (
     select *, _seconds(held_until) - _seconds(started_at) >= {own("short_job_minutes")} * 60
         and not {IS_INFERENCE} as judged
@@ -169,7 +167,7 @@ repeated as (
 )
 select * exclude (earlier, recent), earlier[2] as earlier_run_s, recent[2] as recent_run_s,
     recent[2] / earlier[2] - 1 as slowdown_share,
-    recent[1] > earlier[3] * {scope.by_cluster(lambda site: 1 + site.thresholds.slowdown_share)} as slower
+    recent[1] > earlier[3] * (1 + {scope.threshold("slowdown_share")}) as slower
 from repeated where earlier[3] < 1.25 * earlier[1] and recent[3] < 1.5 * recent[1]
 order by slower desc, slowdown_share desc, user_name, name""")
     if result.data.is_empty():
@@ -178,18 +176,18 @@ order by slower desc, slowdown_share desc, user_name, name""")
     return result
 
 
-@dataclass(frozen=True)
-class ReadShare:
-    """Read bandwidth in use: of the site's ceiling if `declared`, else of each host's highest rate."""
+class Spread(NamedTuple):
+    """A share over all hosts or runs, and the one with the highest."""
 
     share: float
-    busiest_host: str
-    busiest_share: float
-    declared: bool
+    highest: str | None
+    highest_share: float
+    declared: bool = False  # whether the site file gives the whole that it is a share of
 
 
-def read_share(scope: Scope) -> ReadShare:
-    ceiling = scope.by_cluster(lambda site: site.thresholds.storage_read_mib_s)
+def read_share(scope: Scope) -> Spread:
+    """Read bandwidth in use: of the site's ceiling, else of each host's highest rate."""
+    ceiling = scope.threshold("storage_read_mib_s")
     share, host, busiest = scope.frame(f"""with ceilings as (
     select cluster, short_name, coalesce({ceiling} * 1024, max(peak_read_kib_s)) as ceiling
     from _disk_slices
@@ -205,19 +203,11 @@ select sum(read) / sum(possible), arg_max(host, read / possible), max(read / pos
     if share is None:
         raise MissingDataError("No disk reads are recorded.", _recipes.DISKS)
     declared = scope.agreed(lambda site: site.thresholds.storage_read_mib_s is not None)
-    return ReadShare(share, host, busiest, declared=bool(declared))
+    return Spread(share, host, busiest, declared=bool(declared))
 
 
-@dataclass(frozen=True)
-class CommunicationShare:
+def communication_share(scope: Scope) -> Spread:
     """The share of step time spent in communication."""
-
-    share: float
-    worst_run: str | None
-    worst_share: float
-
-
-def communication_share(scope: Scope) -> CommunicationShare:
     share, run, worst = scope.frame(f"""with runs as (
     select run, sum(comm_s) as comm_s, sum(step_s) as step_s from train_steps
     where comm_s is not null and step_s > 0 and {scope.where("train_steps")} group by run
@@ -225,4 +215,4 @@ def communication_share(scope: Scope) -> CommunicationShare:
 select sum(comm_s) / sum(step_s), arg_max(run, comm_s / step_s), max(comm_s / step_s) from runs""").row(0)
     if share is None:
         raise MissingDataError("No training log gives time in communication.", _recipes.TRAINING)
-    return CommunicationShare(share, run, worst)
+    return Spread(share, run, worst)

@@ -10,7 +10,7 @@ import polars as pl
 
 from gpukit._errors import GpukitError
 from gpukit._measures.scope import Scope
-from gpukit._store.connection import fetch
+from gpukit._store.connection import fetch, one_row
 from gpukit._store.schema import relations
 
 _ADVICE = "Cast that column to varchar."
@@ -29,7 +29,7 @@ def read(scope: Scope, query: str) -> pl.DataFrame:
 
 def _shadow_with_selection(scope: Scope, connection: duckdb.DuckDBPyConnection) -> None:
     """Views in a catalogue of their own come first in the search path; stored views still see every row."""
-    ((catalogue,),) = connection.execute("select current_database()").fetchall()
+    (catalogue,) = one_row(connection, "select current_database()")
     stored = '"' + catalogue.replace('"', '""') + '".main'
     conditions = {name: _on_stored(scope.where(name), stored) for name in relations()}
     wait_s = scope.by_cluster(lambda site: site.target.wait_s)

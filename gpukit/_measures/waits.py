@@ -46,7 +46,6 @@ class Waits:
     censored_mean_wait_s: float | None
     strict_on_time_share: float | None
     unknown_gpu_jobs: int
-    p90_wait_s: float | None
     best_effort_jobs: int
     hostless_jobs: int  # never ran, so a host filter leaves them out
     unknown_wait_jobs: int  # the log lacks their start or their submission
@@ -82,13 +81,8 @@ def best_effort_sql(scope: Scope) -> str:
     declared = {cluster: site.target.best_effort for cluster, site in scope.sites.items()}
     classes = [(cluster, "qos", qos) for cluster, names in declared.items() for qos in names or ()]
     classes += [each for each in _preemptible(scope.unfiltered()) if declared.get(each[0]) is None]
-    tests = (
-        one_of(
-            f"(jobs.cluster, jobs.{column})", [(each[0], each[2]) for each in classes if each[1] == column]
-        )
-        for column in ("qos", "queue")
-    )
-    return f"coalesce({' or '.join(tests)}, false)"
+    qos, queue = (one_of(f"(jobs.cluster, '{name}', jobs.{name})", classes) for name in ("qos", "queue"))
+    return f"coalesce({qos} or {queue}, false)"
 
 
 def _preemptible(scope: Scope) -> list[tuple[str, str, str]]:
@@ -119,14 +113,9 @@ def hostless_note(jobs: int) -> str:
 
 def group_keys(by: str | Sequence[str] | None, known: Collection[str], subject: str) -> list[str]:
     """The names in a list, or in text with commas. `user` stands for `user_name`."""
-    typed = [
-        part.strip().lower()
-        for name in ([by] if isinstance(by, str) else by or ())
-        for part in str(name).split(",")
-    ]
-    keys = list(
-        dict.fromkeys("user_name" if name == "user" else name.replace("-", "_") for name in typed if name)
-    )
+    text = by if isinstance(by, str) else ",".join(map(str, by or ()))
+    typed = (part.strip().replace("-", "_") for part in text.lower().split(","))
+    keys = list(dict.fromkeys("user_name" if name == "user" else name for name in typed if name))
     for key in keys:
         if key not in known:
             raise UsageError(f"{subject} cannot be grouped by {key!r}. {suggest(key, known)}")
@@ -265,16 +254,8 @@ def worst_served(groups: pl.DataFrame, share: str) -> dict[str, Any] | None:
     return missing.sort(share, maintain_order=True).row(0, named=True) if len(missing) else None
 
 
-@dataclass(frozen=True)
-class WaitTrend:
-    """Mean waits in the latest `days`, and in as many at the start of the last quarter."""
-
-    days: float
-    earlier_wait_s: float
-    recent_wait_s: float
-
-
-def wait_trend(scope: Scope) -> WaitTrend:
+def wait_trend(scope: Scope) -> tuple[float, float, float]:
+    """A number of days, and the mean wait in as many at the start and at the end of the last quarter."""
     wait_summary(scope)  # says why, where there are no waits at all
     period = window(scope)
     length = min(timedelta(weeks=4), (period.until - period.since) / 2)
@@ -288,7 +269,7 @@ def wait_trend(scope: Scope) -> WaitTrend:
 from (select wait_s, coalesce(submitted_at, started_at) as sent from ({quarter}))""").row(0)
     if earlier is None or recent is None:
         raise MissingDataError("No job started in one of the two periods that a trend compares.")
-    return WaitTrend(length / timedelta(days=1), earlier, recent)
+    return length / timedelta(days=1), earlier, recent
 
 
 def _no_waits(scope: Scope) -> MissingDataError:

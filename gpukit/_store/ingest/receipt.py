@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store.tables import SQL
+from gpukit._store.schema import script
 from gpukit._text import count, listing
 
 _SHOWN_REJECTS = 3
@@ -101,26 +101,26 @@ def _folded(files: list[FileReport]) -> Iterator[FileReport]:
         yield FileReport(name, first.status, first.format, rows, notes=[*shown, *warnings])
 
 
-def _found(connection: Connection, check: str) -> list[tuple[Any, ...]]:
-    return connection.execute((SQL / "checks" / f"{check}.sql").read_text(encoding="utf-8")).fetchall()
-
-
 def cross_check(connection: Connection) -> Iterator[str]:
     """Warnings about logs that each make sense alone, but not together."""
-    for cluster, hours in _found(connection, "zones"):
+
+    def found(check: str) -> list[tuple[Any, ...]]:
+        return connection.execute(script(f"checks/{check}")).fetchall()
+
+    for cluster, hours in found("zones"):
         yield (
             f"GPU samples of cluster {cluster} show each job {count(abs(hours), 'hour')} "
             f"{'later' if hours > 0 else 'earlier'} than the job history does, so one of them is probably in "
             "another time zone. Ingest that one again with the right --tz; its rows will be replaced."
         )
-    for ran_on, sampled in _found(connection, "hosts_apart"):
+    for ran_on, sampled in found("hosts_apart"):
         if ran_on and sampled:
             yield (
                 f"jobs and GPU samples share no host names (such as {ran_on} against {sampled}), so they "
                 "cannot be joined. Ingest each GPU log again with --host, or add "
                 'match = "gpu/{host}.csv" under [[files]] in gpukit.toml.'
             )
-    for cluster, pool, undeclared in _found(connection, "unused_pools"):
+    for cluster, pool, undeclared in found("unused_pools"):
         yield (
             f"the site file gives a capacity for pool {pool} of cluster {cluster}, but the jobs ran in "
             f"{listing(undeclared)}. Use the logs' names there, or list the queues "
@@ -128,9 +128,8 @@ def cross_check(connection: Connection) -> Iterator[str]:
         )
     has_policy = connection.execute("from _policy_records limit 1").fetchall()
     for records, user in connection.execute(_HIDDEN).fetchall() if has_policy else ():
-        only = " The job history is only theirs, so no verdict can speak for the cluster." * (
-            "jobs" in records
-        )
+        only = " The job history is only theirs, so no verdict can speak for the cluster."
+        only = only if "jobs" in records else ""
         yield (
             f"Slurm's PrivateData hid {listing(records)} from {user or 'whoever made these exports'}.{only} "
             "Have a Slurm operator run gpukit pull."

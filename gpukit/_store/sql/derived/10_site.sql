@@ -18,8 +18,7 @@ create or replace table pools (
     workload varchar, -- training, inference or mixed.
     queues varchar[], -- Its partitions, queues or namespaces.
     gpu_model varchar, -- Its commonest model.
-    max_jobs_per_user integer, -- The site file's limit on what one user runs at once.
-    max_gpus_per_user double -- The site file's limit on what one user runs at once.
+    max_jobs_per_user integer, max_gpus_per_user double -- The site file's limit on what one user runs at once.
 );
 
 -- A host named in any log.

@@ -31,8 +31,7 @@ select cluster, job_id, attempt, name, user_name, account,
     requested_gpus, -- Less than gpus where it held whole nodes.
     gpu_model,
     node_count, -- Hosts allocated, else requested.
-    cpus, -- Total over its hosts.
-    mem_mib, -- Total over its hosts.
+    cpus, mem_mib, -- Total over its hosts.
     time_limit_s, -- NULL if unlimited or unknown.
     submit_wait_s, -- Submission to start.
     queue_wait_s, -- queued_at to start: the wait that is judged.
@@ -54,8 +53,7 @@ create or replace table nodes (
     queues varchar[], -- Its partitions.
     gpus double, -- Installed.
     gpu_model varchar,
-    cpus double, -- Installed.
-    mem_mib double, -- Installed.
+    cpus double, mem_mib double, -- Installed.
     state varchar, -- As the scheduler lists it.
     rack varchar -- Its rack or switch.
 );

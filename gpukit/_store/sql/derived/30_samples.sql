@@ -21,10 +21,7 @@ select cluster, pool, ts, host, gpu, gpu_uuid, gpu_model,
     sm_occupancy_pct, -- Resident warps over the maximum.
     tensor_active_pct, -- Cycles with a tensor pipe busy.
     dram_active_pct, -- Cycles moving memory data.
-    pcie_tx_mib_s, -- Sent (tx) or received (rx) by the GPU.
-    pcie_rx_mib_s, -- Sent (tx) or received (rx) by the GPU.
-    nvlink_tx_mib_s, -- Sent (tx) or received (rx) by the GPU.
-    nvlink_rx_mib_s, -- Sent (tx) or received (rx) by the GPU.
+    pcie_tx_mib_s, pcie_rx_mib_s, nvlink_tx_mib_s, nvlink_rx_mib_s, -- Sent (tx) or received (rx) by the GPU.
     source_id,
     line
 from _live_gpu_samples left join hosts using (cluster, host);
@@ -51,8 +48,7 @@ from _live_gpu_events left join hosts using (cluster, host);
 create or replace view disk_samples as
 select cluster, pool, ts, host,
     device, -- Its name. Partitions and dm devices repeat their disks' I/O.
-    read_kib_s, -- Throughput.
-    write_kib_s, -- Throughput.
+    read_kib_s, write_kib_s, -- Throughput.
     await_ms, -- Mean request time, queueing included.
     queue_length, -- Mean requests outstanding.
     util_pct, -- Share of time with a request outstanding; NVMe and RAID can do more at 100.
@@ -63,11 +59,7 @@ from _live_disk_samples left join hosts using (cluster, host);
 create or replace view cpu_samples as
 select cluster, pool, ts, host,
     cpu, -- Its number, or all.
-    user_pct, -- Share of time in that state.
-    system_pct, -- Share of time in that state.
-    iowait_pct, -- Share of time in that state.
-    steal_pct, -- Share of time in that state.
-    idle_pct, -- Share of time in that state.
+    user_pct, system_pct, iowait_pct, steal_pct, idle_pct, -- Share of time in that state.
     cpu_count, -- The host's logical CPUs.
     coalesce(since_boot, false) as since_boot
 from _live_cpu_samples left join hosts using (cluster, host);
@@ -76,8 +68,7 @@ from _live_cpu_samples left join hosts using (cluster, host);
 create or replace view net_samples as
 select cluster, pool, ts, host,
     interface, -- Its name.
-    rx_kib_s, -- Received (rx) or sent (tx).
-    tx_kib_s, -- Received (rx) or sent (tx).
+    rx_kib_s, tx_kib_s, -- Received (rx) or sent (tx).
     util_pct -- Share of the link's speed in use.
 from _live_net_samples left join hosts using (cluster, host);
 
@@ -92,8 +83,7 @@ select cluster, ts,
     tokens_per_s, -- The whole job's throughput.
     tokens_per_gpu_s, -- One GPU's throughput.
     samples_per_s, -- The whole job's throughput.
-    tflops_per_gpu, -- As the framework reports it.
-    mfu_pct, -- As the framework reports it.
+    tflops_per_gpu, mfu_pct, -- As the framework reports it.
     gpus -- GPUs in the run.
 from _live_train_steps;
 
@@ -103,8 +93,7 @@ select cluster,
     coalesce(pool, 'default') as pool,
     ts,
     service, -- Its name.
-    p50_ms, -- Latency percentile.
-    p99_ms, -- Latency percentile.
+    p50_ms, p99_ms, -- Latency percentile.
     requests_per_s, -- Load.
     timeout_share -- Requests that timed out.
 from _live_latency_samples;

@@ -78,9 +78,7 @@ create or replace view job_usage as
 select cluster, job_id, attempt, name, user_name, account, pool, gpu_model,
     state, -- As in jobs.
     submitted_at, started_at,
-    held_until, -- As in jobs.
-    gpus, -- As in jobs.
-    node_count, -- As in jobs.
+    held_until, gpus, node_count, -- As in jobs.
     gpus * held_s / 3600 as allocated_gpu_hours, -- GPUs x time held; NULL if it is over and the log has no end.
     case when sampled > allocated_gpu_hours then allocated_gpu_hours else coalesce(sampled, 0) end
         as sampled_gpu_hours, -- The part that samples cover.

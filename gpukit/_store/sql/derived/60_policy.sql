@@ -54,11 +54,7 @@ qualify rank() over (partition by cluster, kind, name, user_name, queue, setting
 create or replace view limits as
 select cluster,
     kind, -- qos, association or namespace.
-    name, -- As in policy_settings.
-    user_name, -- As in policy_settings.
-    queue, -- As in policy_settings.
-    setting, -- As in policy_settings.
-    resource, -- As in policy_settings.
+    name, user_name, queue, setting, resource, -- As in policy_settings.
     gpu_model,
     amount, -- As in policy_settings.
     as_of
