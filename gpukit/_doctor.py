@@ -112,11 +112,10 @@ def _files(scope: Scope) -> str:
 
 def _extent(row_count: int, first_day: date | None, last_day: date | None, days_with_rows: int | None) -> str:
     rows = words.count(row_count, "row") if row_count else "recorded"
-    if first_day is None:
+    if not (first_day and last_day):
         return rows
-    if first_day == last_day:
-        return f"{rows} on {words.day(first_day)}"
-    return f"{rows} on {words.count(days_with_rows, 'day')}, {words.day(first_day)} to {words.day(last_day)}"
+    days = "" if first_day == last_day else f"{words.count(days_with_rows, 'day')}, "
+    return f"{rows} on {days}{words.days(first_day, last_day)}"
 
 
 def _lacking(present: Container[str]) -> dict[str, list[str]]:

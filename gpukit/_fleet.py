@@ -74,7 +74,7 @@ class Fleet:
                     f"ingest takes paths, not a {type(path).__name__}. For a list: ingest(*paths)."
                 )
         found = [_locate(path) for path in paths]
-        return ingest(self._scope.database, found, _file_options(options), again=again, scheduler=scheduler)
+        return ingest(self._scope.database, found, _file_options(options), again, scheduler)
 
     def remove(self, *sources: PathLike | int) -> list[str]:
         """Forget what was read from files, folders, globs or `source_id`s. Returns their paths."""
@@ -236,14 +236,14 @@ class Fleet:
         return self._scope.narrow()
 
 
-def _locate(path: PathLike) -> PathLike:
+def _locate(path: PathLike) -> str:
     """A notebook runs in its own folder, so a path that is not there is tried where `gpukit lab` started."""
     text, started_in = os.fspath(path), os.environ.get("GPUKIT_STARTED_IN")
 
     def is_in(folder: str) -> bool:
         return Path(folder, text).exists() or any(iglob(text, root_dir=folder, recursive=True))  # noqa: PTH207
 
-    return Path(started_in, text) if started_in and not is_in(".") and is_in(started_in) else path
+    return str(Path(started_in, text)) if started_in and not is_in(".") and is_in(started_in) else text
 
 
 def _file_options(given: dict[str, Any]) -> FileOptions:

@@ -68,9 +68,7 @@ def ingest(
     date_order: Annotated[
         Text, text_option("How to read a date like 01/02/03.", metavar="dmy|mdy|ymd")
     ] = None,
-    map: Annotated[
-        Texts, text_option("A column of a generic table; repeatable.", metavar="OURS=THEIRS")
-    ] = None,
+    map: Annotated[Texts, text_option("A generic table's column; repeatable.", metavar="OURS=THEIRS")] = None,
     again: Annotated[bool, Option("--again", help="Read from the start, dropping earlier flags.")] = False,
     scheduler: Annotated[
         Text, text_option("Parse on the workers of this Dask scheduler.", metavar="ADDRESS")

@@ -78,7 +78,7 @@ class Catalogue:
         if candidates := self.candidates(str(name)):
             raise UsageError(
                 f"The GPU name {name!r} is ambiguous: it does not say which card, and could be "
-                f"{' or '.join(candidates)}. Use that id, or {way_out}."
+                f"{' or '.join(sorted(candidates))}. Use that id, or {way_out}."
             )
         raise UsageError(
             f"Unknown GPU {name!r}. The catalogue has {', '.join(self.gpus)}. "

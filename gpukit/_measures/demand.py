@@ -19,8 +19,8 @@ _CURVES = {
     "allocated": ("allocated", ("allocated",)),
     "demand": ("allocated + coalesce(pending, 0)", ("allocated", "pending")),
     "wanted": ("wanted", ("wanted",)),
+    "pending": ("pending", ("pending",)),
 }
-_QUEUES = {"pending": "pending_gpus", "pending_jobs": "pending_jobs"}
 
 
 def step_for(period: Window, finest: str | None = None) -> str:
@@ -33,7 +33,7 @@ def demand_curve(
     scope: Scope,
     step: str | None = None,
     *,
-    measures: tuple[str, ...] = ("allocated", "pending", "pending_jobs", "wanted"),
+    measures: tuple[str, ...] = ("allocated", "wanted"),
     by_pool: bool = False,
 ) -> Result:
     """Mean GPUs in each step of the site's calendar, over the `hours` of it on record; NULL in a gap."""
@@ -42,10 +42,7 @@ def demand_curve(
     check_choice("step", step, _STEPS)
     cell = 60 if step == "minute" else 3600
     origin = f"epoch(date_trunc('{'minute' if cell == 60 else 'hour'}', {literal(period.since)}))"
-    curves = [
-        f"sum({level}) as {name}_gpus" for name, (level, needs) in _CURVES.items() if {*needs} <= {*measures}
-    ]
-    curves += [f"sum({name}) as {column}" for name, column in _QUEUES.items() if name in measures]
+    curves = (f"sum({level}) as {n}_gpus" for n, (level, needs) in _CURVES.items() if {*needs} <= {*measures})
     amounts = ("installed", "down", *measures)
     means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in amounts)
     sql = f"""{spans_sql(scope, *measures)},

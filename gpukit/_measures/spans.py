@@ -13,12 +13,8 @@ from gpukit._store.connection import literal, one_of
 
 IS_INFERENCE = "(cluster, pool) in (select cluster, pool from pools where workload = 'inference')"
 
-# The kind of a job's span in `_spans` that adds to each amount.
-_KINDS = {
-    **dict.fromkeys(("allocated", "running_jobs"), "held"),
-    **dict.fromkeys(("pending", "pending_jobs", "backlog"), "waiting"),
-    "wanted": "wanted",
-}
+# The kind of a job's span in `_spans` that adds to an amount, where their names differ.
+_KINDS = {"allocated": "held", "running_jobs": "held", "pending": "waiting", "backlog": "waiting"}
 
 
 @dataclass(frozen=True)
@@ -138,7 +134,7 @@ def spans_sql(scope: Scope, *measures: str) -> str:
     of its hosts that are among them.
     """
     since, until = (bound and bound.timestamp() for bound in (scope.selection.since, scope.selection.until))
-    rows = [one_of("kind", {"pool", *(_KINDS[name] for name in measures)})]
+    rows = [one_of("kind", {"pool", *(_KINDS.get(name, name) for name in measures)})]
     rows += [f"t1 > {since}"] * bool(since) + [f"t0 < {until}"] * bool(until)
     if scope.selection.picks_jobs:
         jobs = scope.narrow(host=None, gpu_model=None).where("_spans")

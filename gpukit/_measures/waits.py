@@ -168,7 +168,7 @@ def waits(
 def _waits(scope: Scope, by: list[str], percentiles: Sequence[float], *, with_best_effort: bool) -> Result:
     keys = dict.fromkeys(key for name in by for key in _GROUPS[name][0].split(", "))
     levels = {"median_wait_s": 50, **{percentile_column(level): level for level in (95, 90, *percentiles)}}
-    quantiles = f"quantile_cont(wait_s, {[level / 100 for level in levels.values()]})"
+    quantiles = f"quantile_cont(wait_s, {literal([level / 100 for level in levels.values()])})"
     median, p95, *others = (f"{quantiles}[{place}] as {name}" for place, name in enumerate(levels, 1))
     return scope.query(f"""with waited as (
     select *, {f"{SIZE} as size, " * ("size" in by)}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from numbers import Real
 from typing import Any
 
 import duckdb
@@ -24,8 +25,8 @@ def literal(value: Any) -> str:
         return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(literal, value)))
     if isinstance(value, datetime):
         return f"timestamptz '{value.astimezone(UTC).isoformat(sep=' ')}'"
-    if isinstance(value, int | float):
-        return repr(value) if math.isfinite(value) else f"'{value}'::double"
+    if isinstance(value, Real):
+        return str(value) if math.isfinite(value) else f"'{value}'::double"
     return "'" + value.replace("\0", "").replace("'", "''") + "'"
 
 

@@ -144,7 +144,7 @@ class Database:
             stack.enter_context(turn(self.path))
             if not self.exists():
                 self._create()
-            if Path(f"{self.path}.wal").exists():
+            if self.beside("wal").exists():
                 # Opening to write would merge that log into the file, so a newer format is refused before.
                 with _open_file(self.path, read_only=True) as connection:
                     schema.read_meta(connection, self.path)
@@ -175,10 +175,13 @@ class Database:
     def version(self) -> tuple[object, ...]:
         """Changes whenever the file does."""
         stamps: list[object] = [self.path]
-        for file in (self.path, Path(f"{self.path}.wal")):
+        for file in (self.path, self.beside("wal")):
             with suppress(FileNotFoundError):
                 stamps += [(status := file.stat()).st_mtime_ns, status.st_size]
         return tuple(stamps)
+
+    def beside(self, suffix: str) -> Path:
+        return Path(f"{self.path}.{suffix}")
 
     def exists(self) -> bool:
         return self.path.exists() and self.path.stat().st_size > 0
@@ -201,8 +204,8 @@ class Database:
 
     def _create(self) -> None:
         # Built aside and renamed, so that a kill never leaves half a file under the real name.
-        draft = self.path.with_name(f"{self.path.name}.new")
-        for leftover in (draft, Path(f"{draft}.wal"), Path(f"{self.path}.wal")):
+        draft = self.beside("new")
+        for leftover in (draft, self.beside("new.wal"), self.beside("wal")):
             leftover.unlink(missing_ok=True)
         with _open_file(draft, read_only=False) as connection:
             with transaction(connection):
@@ -217,7 +220,7 @@ class Database:
             with turn(self.path):
                 if self.path.stat().st_mtime_ns == self._created_ns:
                     self.path.unlink()
-                    Path(f"{self.path}.lock").unlink(missing_ok=True)
+                    self.beside("lock").unlink(missing_ok=True)
 
     @contextmanager
     def _explained(self, *others: type[Exception]) -> Iterator[None]:

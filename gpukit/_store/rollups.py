@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store.connection import fetch_once, insert, literal, one_row, registered, streaming
+from gpukit._store.connection import fetch_once, insert, literal, one_of, one_row, registered, streaming
 from gpukit._store.schema import script
 from gpukit._store.slices import GPUS, HOUR_MS, REACH_MS, SERIES, Series, as_cards, cells, roll
 
@@ -54,18 +54,15 @@ def roll_up(connection: Connection, *, zone_changed: bool) -> None:
     if since and one_row(connection, "select exists (from _holds) or exists (from _job_samples)")[0]:
         connection.execute(script("refresh/job_samples").format(since_ms=since))
     gpus = stale.filter(table_name=GPUS.source)["since_ms"]
-    if zone_changed or gpus.has_nulls():
-        connection.execute(script("refresh/summaries").format(stale="true"))
-    elif len(gpus):
+    if zone_changed or len(gpus):
         days = f"hour >= date_trunc('day', to_timestamp({gpus.min()!r} / 1000))"
-        connection.execute(script("refresh/summaries").format(stale=days))
+        whole = zone_changed or gpus.has_nulls()
+        connection.execute(script("refresh/summaries").format(stale="true" if whole else days))
 
 
 def _redo(connection: Connection, series: Series, hosts: pl.DataFrame, clocked: bool) -> None:
-    hours = "epoch_ms(hour) >= since_ms and epoch_ms(hour) < until_ms"
-    stale = (
-        f"hour >= to_timestamp({hosts['since_ms'].min()!r} / 1000) and {hours}" if clocked else "hour is null"
-    )
+    stale = f"hour >= to_timestamp({hosts['since_ms'].min()!r} / 1000)" if clocked else "hour is null"
+    stale += " and epoch_ms(hour) >= since_ms and epoch_ms(hour) < until_ms" if clocked else ""
     with registered(connection, stale=hosts):
         for table, name in [(series.target, "short_name"), *[("_gpu_cells", "host")] * (series is GPUS)]:
             same_host = f"t.cluster = stale.cluster and t.{name} = stale.{name}"
@@ -111,9 +108,8 @@ def _attribute(connection: Connection, slices: pl.DataFrame, holders: pl.DataFra
         return slices.with_columns(**nobody)
     clues = slices.select("slice", "stint", "card", "^(gpu|is_).*$", "installed", "busy_pct", "mem_used_mib")
     with registered(connection, devices=clues, holders=holders):
-        return slices.join(
-            fetch_once(connection, script("refresh/attribution")), on="slice", maintain_order="left"
-        )
+        owners = fetch_once(connection, script("refresh/attribution"))
+    return slices.join(owners, on="slice", maintain_order="left")
 
 
 def _insert(connection: Connection, table: str, rows: pl.DataFrame) -> None:
@@ -155,11 +151,5 @@ def _halves(survey: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def _rows(series: Series, hosts: pl.DataFrame) -> str:
     """A query for the samples that these hosts' stale hours depend on."""
     since, until = hosts.select(pl.min("since_ms") - REACH_MS, pl.max("until_ms") + REACH_MS).row(0)
-    period = (
-        "is null"
-        if since is None
-        else f"between to_timestamp({since / 1000}) and to_timestamp({until / 1000})"
-    )
-    return series.rows.format(
-        condition=f"host in ({', '.join(map(literal, hosts['host'].unique()))}) and ts {period}"
-    )
+    period = f"between to_timestamp({since} / 1000) and to_timestamp({until} / 1000)" if since else "is null"
+    return series.rows.format(condition=f"{one_of('host', hosts['host'].unique())} and ts {period}")

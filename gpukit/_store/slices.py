@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -22,6 +21,7 @@ _DIP_PCT = 25
 _HEAT_OR_HARDWARE = 0x8 | 0x20 | 0x40 | 0x80
 _POWER_CAP = 0x4
 
+Frame = pl.DataFrame
 Integers = NDArray[np.int64]
 
 
@@ -115,16 +115,12 @@ NETWORKS = Series(
 SERIES = (GPUS, CPUS, DISKS, NETWORKS)
 
 
-class Rolled(NamedTuple):
-    samples: pl.DataFrame  # each with its `slice` and its weight in `seconds`
-    slices: pl.DataFrame  # each with its `stint`: the stretch of time, which a host's devices share
-    holders: pl.DataFrame  # the jobs on the host during each stint
-
-
-def roll(series: Series, samples: pl.DataFrame, labels: pl.DataFrame, holds: pl.DataFrame) -> Rolled:
+def roll(series: Series, samples: Frame, labels: Frame, holds: Frame) -> tuple[Frame, Frame, Frame]:
     """`samples` has `label`, a hash of the texts in `labels`, then `ms` and any of the series' measures.
 
     Slices are made for each label's `since_ms` up to `until_ms`. Where those are NULL, there is no clock.
+    Returns the samples, each with its `slice` and its weight in `seconds`; the slices, each with its `stint`:
+    the stretch of time, which a host's devices share; and the jobs on the host during each stint.
     """
     clocked = not labels["since_ms"].has_nulls()
     host = ["cluster", "short_name"]
@@ -150,10 +146,10 @@ def roll(series: Series, samples: pl.DataFrame, labels: pl.DataFrame, holds: pl.
     slices = slices.with_columns(
         pl.when(clocked).then(known).name.keep() for known in (times, pl.col("sampled_s"))
     )
-    return Rolled(samples, slices, holders)
+    return samples, slices, holders
 
 
-def as_cards(slices: pl.DataFrame) -> pl.DataFrame:
+def as_cards(slices: Frame) -> Frame:
     """Each GPU once, with its `gpu_share`. One log may name a card by its index, and another by its UUID.
 
     One that is sampled both whole and as MIG slices counts through them, and its power through itself.
@@ -165,9 +161,7 @@ def as_cards(slices: pl.DataFrame) -> pl.DataFrame:
     devices = slices.select("short_name", "gpu", "gpu_uuid", "is_mig").unique()
     if not devices["is_mig"].any() and devices["gpu_uuid"].drop_nulls().is_unique().all():
         return slices.with_columns(is_split=False, gpu_share=pl.col("share").fill_null(1))
-    whole = (
-        slices.select("slice", "stint", "gpu", "gpu_uuid").filter(~slices["is_mig"]).drop_nulls("gpu_uuid")
-    )
+    whole = slices.filter(~is_mig).select("slice", "stint", "gpu", "gpu_uuid").drop_nulls("gpu_uuid")
     twins = whole.sort(gpu.str.len_chars(), gpu).filter(~pl.struct("stint", "gpu_uuid").is_first_distinct())
     migs = is_mig.sum().over("stint", "card")
     powered = (~is_mig & power.is_not_null()).any().over("stint", "card")
@@ -178,7 +172,7 @@ def as_cards(slices: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def cells(samples: pl.DataFrame) -> pl.DataFrame:
+def cells(samples: Frame) -> Frame:
     def lower_edge(column: str) -> pl.Expr:
         return pl.col(column).clip(0, 100 - _CELL_PCT).cast(pl.UInt8, strict=False) // _CELL_PCT * _CELL_PCT
 
@@ -198,7 +192,7 @@ def cells(samples: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _in_order(samples: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
+def _in_order(samples: Frame, labels: Frame) -> Frame:
     """With each sample's `place` in `labels`, and sorted by its `moment` on the axis of devices and time."""
     hashes, known = samples["label"].to_numpy(), labels["label"].to_numpy()
     place = np.searchsorted(known[:-1], hashes).astype(np.int32)
@@ -213,9 +207,7 @@ def _in_order(samples: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     return samples.drop("label", "ms").hstack(pl.DataFrame({"place": place, "moment": moment}))[order]
 
 
-def _cut(
-    samples: pl.DataFrame, labels: pl.DataFrame, holds: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _cut(samples: Frame, labels: Frame, holds: Frame) -> tuple[Frame, Frame]:
     """The slices, with their times in milliseconds, and the holders. Jobs lie on the axis of hosts."""
     moments, place = samples["moment"].to_numpy(), samples["place"].to_numpy()
     starts, ends = ((holds["node"] * _STRIDE_MS + holds[ms]).to_numpy() for ms in ("started_ms", "ended_ms"))
@@ -238,7 +230,7 @@ def _cut(
     return slices.with_row_index("slice"), holders
 
 
-def _means(series: Series, samples: pl.DataFrame, firsts: Integers) -> Iterator[pl.Series]:
+def _means(series: Series, samples: Frame, firsts: Integers) -> Iterator[pl.Series]:
     """The figures of each slice, whose samples run from its place in `firsts` to the next."""
     seconds = samples["seconds"].to_numpy()
     yield pl.Series("sampled_s", np.add.reduceat(seconds, firsts))
@@ -255,7 +247,7 @@ def _means(series: Series, samples: pl.DataFrame, firsts: Integers) -> Iterator[
         yield pl.Series(name, figures, nan_to_null=True)
 
 
-def _names(samples: pl.DataFrame, labels: pl.DataFrame) -> Iterator[pl.Series]:
+def _names(samples: Frame, labels: Frame) -> Iterator[pl.Series]:
     """Two logs of a device may spell its host differently, and only one of them may name its model."""
     keys = pl.col("slice", "place")
     slices, places = samples.select(keys).filter(pl.any_horizontal(keys.ne_missing(keys.shift())))

@@ -68,8 +68,9 @@ def declare_live_views(connection: Connection) -> None:
         if table == "gpu_samples":
             devices = _labelled(table, "_gpu_devices", cluster)
             parts = ["from _gpu_measures where false", f"from _gpu_samples join ({devices}) using (device)"]
-        if files := ", ".join(map(literal, outside.get(table, ()))):
-            parts.append(_labelled(table, f"read_parquet([{files}], hive_partitioning = false)", cluster))
+        if files := outside.get(table):
+            parquet = f"read_parquet({literal(files)}, hive_partitioning = false)"
+            parts.append(_labelled(table, parquet, cluster))
         rows = " union all by name ".join(parts)
         connection.execute(
             f"create or replace view _live_{table} as from ({rows}) where duplicate is not true"
@@ -114,9 +115,7 @@ def take_in(connection: Connection, table: str, files: list[str]) -> None:
     """Move rows from Parquet files into the database."""
     for file in files:
         append(connection, table, pl.read_parquet(file, glob=False, hive_partitioning=False))
-    connection.execute(
-        "update _extents set parquet_path = null where list_contains(?, parquet_path)", [files]
-    )
+    connection.execute(f"update _extents set parquet_path = null where parquet_path in {literal(files)}")
     declare_live_views(connection)
 
 
@@ -147,9 +146,7 @@ def _with_room_for_measures(connection: Connection, rows: pl.DataFrame) -> pl.Da
 
 
 def mark_records_stale(connection: Connection) -> None:
-    connection.execute(
-        "insert into _stale (table_name) values " + ", ".join(f"('_{t}')" for t in RECORD_TABLES)
-    )
+    connection.execute(f"insert into _stale (table_name) select '_' || unnest({literal([*RECORD_TABLES])})")
 
 
 def delete_rows(connection: Connection, after_lines: dict[int, int]) -> None:

@@ -122,7 +122,7 @@ def test_curves_equal_a_count_made_hour_by_hour(logs):
             sum(job[3] for job in jobs if 0 <= hour - job[0] < job[2] - job[1]) for hour in hours
         ],
     }
-    curve = demand_curve(scope, "hour").data
+    curve = demand_curve(scope, "hour", measures=("allocated", "pending", "wanted")).data
     for name, counted in expected.items():
         assert curve[name].to_list() == counted
     for name in ("allocated_gpus", "wanted_gpus"):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from gpukit._errors import UsageError
@@ -51,6 +52,12 @@ def test_a_host_filter_counts_the_jobs_that_never_ran(site):
     assert chosen.waits().select("jobs", "hostless_jobs").row(0) == (2, 1)
     assert "leaves out 1 such job" in filter_notes(chosen._scope)[0]
     assert filter_values(chosen._scope, ["size"])["size"] == ["1", "3-4", "5-8"]
+
+
+def test_numpys_numbers_serve_as_arguments(site):
+    share, level = np.float64(0.8), np.float64(25)
+    assert site.headroom(availability=share, margin=share).equals(site.headroom(availability=0.8, margin=0.8))
+    assert site.waits(percentiles=[level])["p25_wait_s"].item() == pytest.approx(3600)
 
 
 def test_any_percentile_of_the_wait(site):

@@ -57,9 +57,9 @@ def test_a_similar_name_is_another_card(name):
 @pytest.mark.parametrize(
     ("name", "choices"),
     [
-        ("h100", "h100-pcie or h100-sxm or h100-nvl"),
+        ("h100", "h100-nvl or h100-pcie or h100-sxm"),
         ("a100_80", "a100-pcie-80gb or a100-sxm-80gb"),
-        ("h200", "h200-sxm or h200-nvl"),
+        ("h200", "h200-nvl or h200-sxm"),
         ("a800", "a800-sxm-80gb"),
         ("RTX PRO 6000", "rtx-pro-6000-server"),
     ],

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,9 +52,8 @@ class Found:
 
     @property
     def is_site_file(self) -> bool:
-        return not self.problem and (
-            self.path.name == SITE_FILE or (self.named and self.path.suffix == ".toml")
-        )
+        is_toml = self.path.name == SITE_FILE or (self.named and self.path.suffix == ".toml")
+        return is_toml and not self.problem
 
     def report(self, status: Status, format: str | None = None, **details: Any) -> FileReport:
         return FileReport(self.shown, status, format, _named=self.named, **details)
@@ -64,10 +63,10 @@ def _printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def discover(paths: Iterable[str | os.PathLike[str]], database: Path, spool: Path) -> list[Found]:
+def discover(paths: list[str], database: Path, spool: Path) -> list[Found]:
     """Pipes and archives are copied into `spool`."""
     found: dict[Path, Found] = {}
-    for file in (file for given in paths for file in _expand(os.fspath(given), spool)):
+    for file in (file for given in paths for file in _expand(given, spool)):
         # Opening the database as a plain file would drop this process's lock on it.
         if not _belongs_to(file.path, database) and (file.named or file.path not in found):
             found[file.path] = file
@@ -169,9 +168,8 @@ def _contents(file: Found, spool: Path, allowance: Allowance, depth: int) -> Ite
     except GpukitError:
         raise
     except Exception as error:  # each of zipfile's decompressors has its own error type
-        way_out = "Copy it again, or unpack it yourself" + (
-            f"; {spool.parent} may be full" * isinstance(error, OSError)
-        )
+        way_out = "Copy it again, or unpack it yourself"
+        way_out += f"; {spool.parent} may be full" if isinstance(error, OSError) else ""
         yield replace(file, named=True, problem=f"the archive was not read to its end ({error}). {way_out}")
 
 

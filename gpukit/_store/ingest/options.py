@@ -68,9 +68,8 @@ class SiteFiles:
     """Those in or beside what is being ingested, and those stored earlier. Reading one stores it."""
 
     def __init__(self, connection: Connection, files: list[Found]) -> None:
-        folders = {
-            folder for place in {file.path.parent for file in files} for folder in (place, *place.parents)
-        }
+        places = {file.path.parent for file in files}
+        folders = places.union(*(place.parents for place in places))
         nearby = {file.root / SITE_FILE for file in files}
         nearby |= {path for path in map(Path, stored_sites(connection)) if path.parent in folders}
         found = {path: Found(path, str(path), path.parent, named=True) for path in nearby if path.is_file()}

@@ -123,9 +123,8 @@ class _Reading:
         if share:
             self.log.memory = share.memory
         table = views.as_ordinary_table(self.log, whole=True) if self._task.view == "table" else None
-        for label, log in (
-            views.split_by_host(self.log) if self._task.view == "hosts" else [("", table or self.log)]
-        ):
+        parts = views.split_by_host(self.log) if self._task.view == "hosts" else [("", table or self.log)]
+        for label, log in parts:
             if label.isdigit():  # a task of srun, and not a host
                 log.name = f"{self.log.options.host or log.name}-task{label}"
                 log.options, label = structs.replace(log.options, host=None), ""
@@ -138,10 +137,9 @@ class _Reading:
         if self.log.torn:
             self._torn_counts[counted] += int((frame["line"] > self.log.memory.position.line).sum())
         source_id = pl.Series("source_id", [self._task.source.source_id], pl.Int32)
+        frame = frame.hstack([source_id.new_from_index(0, len(frame))])
         after_line, self._after_line = self._after_line, None
-        return Batch(
-            table, frame.hstack([source_id.new_from_index(0, len(frame))]), after_line, self.log.torn
-        )
+        return Batch(table, frame, after_line, self.log.torn)
 
     def outcome(self, *, complete: bool) -> Source:
         log, task = self.log, self._task

@@ -1,6 +1,5 @@
 """An ingest from start to end, and the removal of what one has read."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -27,14 +26,7 @@ from gpukit._store.sites import forget_site
 from gpukit._store.tables import delete_rows
 
 
-def ingest(
-    database: Database,
-    paths: Iterable[str | os.PathLike[str]],
-    flags: FileOptions,
-    *,
-    again: bool = False,
-    scheduler: Any = None,
-) -> Receipt:
+def ingest(database: Database, paths: list[str], flags: FileOptions, again: bool, scheduler: Any) -> Receipt:
     if flags.format:
         format_named(flags.format)
     with tempfile.TemporaryDirectory(prefix="gpukit-") as spool:
@@ -48,15 +40,13 @@ def ingest(
             folders = {str(folder) for file in files if file.copy for folder in file.path.parents}
             if superseded := [s.source_id for s in sources if s.path in folders - {"stdin"}]:
                 _forget(connection, superseded, [])
-            planner = Planner(
-                [s for s in sources if s.source_id not in superseded], sites, flags, again=again
-            )
+            planner = Planner([s for s in sources if s.source_id not in superseded], sites, flags, again)
             plans = planner.plan([file for file in files if not file.is_site_file])
             tasks = [plan for plan in plans if isinstance(plan, Task)]
             writer = Writer(connection)
             for source in planner.moved:
                 writer.finish(source)
-            reports, warnings = _carry_out(connection, tasks, writer, scheduler, _parts_folder(database))
+            reports, warnings = _carry_out(connection, tasks, writer, scheduler, database.beside("parts"))
             if any(not task.resume for task in tasks) or any(r.status == "read" for r in sites.reports):
                 warnings += cross_check(connection)
     listed = [reports.pop(0) if isinstance(plan, Task) else plan for plan in plans]
@@ -120,7 +110,7 @@ def _concluded(report: FileReport, earlier: Source | None, end: End) -> FileRepo
     return report
 
 
-def remove(database: Database, targets: Iterable[str | int | os.PathLike[str]]) -> list[str]:
+def remove(database: Database, targets: Iterable[object]) -> list[str]:
     """Each target is a path, a folder, a glob or a source_id. Returns the paths that were removed."""
     with database.writing() as connection:
         listing = "select source_id, path from _sources union all select null, path from _sites"
@@ -131,7 +121,7 @@ def remove(database: Database, targets: Iterable[str | int | os.PathLike[str]]) 
                 raise GpukitError(f'Nothing was ingested from {target}. See: gpukit sql "from sources"')
             chosen |= dict.fromkeys(matches)
         _forget(connection, [key for key, _ in chosen if key], [path for key, path in chosen if not key])
-        sweep_parts(connection, _parts_folder(database))
+        sweep_parts(connection, database.beside("parts"))
     return [path for _, path in chosen]
 
 
@@ -149,7 +139,3 @@ def _is_meant(target: str, source_id: int | None, path: str) -> bool:
     places = (given.resolve(), given.parent.resolve() / given.name)
     inside = (Path(path).is_relative_to(place) or fnmatchcase(path, str(place)) for place in places)
     return target in (str(source_id), path) or any(inside)
-
-
-def _parts_folder(database: Database) -> Path:
-    return Path(f"{database.path}.parts")

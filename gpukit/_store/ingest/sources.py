@@ -138,7 +138,7 @@ class Task:
 class Planner:
     """Gives each file a `Task`, or else a report that says why there is nothing to read."""
 
-    def __init__(self, sources: list[Source], sites: SiteFiles, flags: FileOptions, *, again: bool) -> None:
+    def __init__(self, sources: list[Source], sites: SiteFiles, flags: FileOptions, again: bool) -> None:
         self._sources = {source.source_id: source for source in sources}
         self._at_path = {source.path: source for source in sources}
         self._sites, self._flags, self._again = sites, flags, again
@@ -179,9 +179,8 @@ class Planner:
         flags, log.options = self._options(file, earlier)
         format, view, layout = self._identify(log)
         fingerprint = Fingerprint.of(file.content, sampled=format.resumable)
-        mark = Bookmark(
-            earlier.bookmark.name if earlier else log.name, flags, log.options, heads, fingerprint, stat
-        )
+        name = earlier.bookmark.name if earlier else log.name
+        mark = Bookmark(name, flags, log.options, heads, fingerprint, stat)
         mark.first_row, mark.first_uuid = first_row, _first_uuid(log.head_bytes)
         mark.clocked = bool(layout) or log.has(r"\d:\d\d:\d\d")
         source_id = earlier.source_id if earlier else max(self._sources, default=0) + 1
@@ -190,10 +189,8 @@ class Planner:
         if settled and settled.size == source.size:
             self.moved.append(replace(settled, path=file.key, bookmark=replace(settled.bookmark, stat=stat)))
             self._sources[source_id] = self._at_path[file.key] = self.moved[-1]
-            notes = [f"the same content as {settled.path}, which was read before"] * (
-                settled.path != file.key
-            )
-            return file.report("unchanged", settled.format, notes=notes)
+            note = f"the same content as {settled.path}, which was read before"
+            return file.report("unchanged", settled.format, notes=[note] if settled.path != file.key else [])
         self._sources[source_id] = self._at_path[file.key] = source
         resume = settled.bookmark.resume if settled and settled.format == format.name else None
         return Task(file, source, earlier, resume, view, None if resume else layout)

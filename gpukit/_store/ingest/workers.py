@@ -44,17 +44,16 @@ def parse_on_workers(
             except (KilledWorker, OSError, ImportError) as error:
                 advice = "Workers need gpukit, and the logs and the database's folder under the same paths"
                 events = [End(task.source, f"no worker could read it ({error}). {advice}")]
-            for event in events:
-                # A torn last line is replaced when the log grows, which takes a row that can be deleted.
-                if (
-                    isinstance(event, Batch)
-                    and event.parquet
-                    and (event.torn or event.table not in SERIES_KEYS)
-                ):
-                    event = replace(event, frame=pl.read_parquet(event.parquet, glob=False), parquet=None)
-                yield event
+            yield from (_taken_in(event) if isinstance(event, Batch) else event for event in events)
             bar.done += task.source.bookmark.stat[0]
             bar.show(task.file.shown)
+
+
+def _taken_in(batch: Batch) -> Batch:
+    """Only samples stay outside. A torn last line is replaced when the log grows, so it must be deletable."""
+    if batch.parquet and (batch.torn or batch.table not in SERIES_KEYS):
+        return replace(batch, frame=pl.read_parquet(batch.parquet, glob=False), parquet=None)
+    return batch
 
 
 def _parse_to_files(task: Task, parts: Path) -> list[Batch | End]:

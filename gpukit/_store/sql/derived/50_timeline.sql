@@ -8,16 +8,15 @@ with spaced as (
 ),
 usual as (select cluster, pool, quantile_disc(gap_us, 0.5) as interval_us from spaced group by all),
 held as (
-    select cluster, pool, ts, allocated_gpus, pending_gpus, pending_jobs,
+    select cluster, pool, ts, allocated_gpus, pending_gpus,
         make_timestamptz(epoch_us(ts) + least(coalesce(gap_us, interval_us), 3 * interval_us)) as until,
-        (ts, allocated_gpus, pending_gpus, pending_jobs) is distinct from
-            lag((until, allocated_gpus, pending_gpus, pending_jobs)) over in_time as changed
+        (ts, allocated_gpus, pending_gpus) is distinct from lag((until, allocated_gpus, pending_gpus)) over in_time as changed
     from spaced join usual using (cluster, pool) where interval_us is not null
     window in_time as (partition by cluster, pool order by ts)
 ),
 numbered as (select *, sum(changed::int) over (partition by cluster, pool order by ts) as spell from held)
-select cluster, pool, min(ts) as since, max(until) as until, allocated_gpus, pending_gpus, pending_jobs
-from numbered group by cluster, pool, spell, allocated_gpus, pending_gpus, pending_jobs;
+select cluster, pool, min(ts) as since, max(until) as until, allocated_gpus, pending_gpus
+from numbered group by cluster, pool, spell, allocated_gpus, pending_gpus;
 
 -- A stretch in which a GPU pool's use is on record, from its jobs or else from its samples.
 create or replace table _coverage as
@@ -69,8 +68,7 @@ periods as (
 ),
 stretches as (
     select cluster, pool, 'jobs' as basis,
-        make_timestamptz(since_us) as since, make_timestamptz(until_us) as until,
-        has_allocated, has_pending, has_allocated and has_pending as has_pending_jobs
+        make_timestamptz(since_us) as since, make_timestamptz(until_us) as until, has_allocated, has_pending
     from periods join (
         select cluster, format, pool, count(gpus) > 0 as has_allocated,
             has_allocated and count(queued_at) > 0 as has_pending, max(gpus) as most_gpus
@@ -79,8 +77,7 @@ stretches as (
     where until_us > since_us
         and (most_gpus > 0 or (cluster, pool) in (select cluster, pool from capacity where gpus > 0))
     union all
-    select cluster, pool, 'pool_samples', since, until,
-        allocated_gpus is not null, pending_gpus is not null, pending_jobs is not null
+    select cluster, pool, 'pool_samples', since, until, allocated_gpus is not null, pending_gpus is not null
     from _pool_spells
     where (cluster, pool) not in (
         select cluster, pool from capacity group by all having max(gpus) = 0
@@ -89,8 +86,7 @@ stretches as (
 keyed as (select *, (cluster, pool, basis) as key from stretches),
 merged as (
     select cluster, pool, basis, min(since) as since, max(until) as until,
-        bool_or(has_allocated) as has_allocated, bool_or(has_pending) as has_pending,
-        bool_or(has_pending_jobs) as has_pending_jobs
+        bool_or(has_allocated) as has_allocated, bool_or(has_pending) as has_pending
     from _islands('keyed') group by cluster, pool, basis, island
 ),
 chosen as (
@@ -192,7 +188,7 @@ join usual on usual.owner = waited.owner and usual.limit_s is not distinct from 
 -- A job has three spans: `held`, `waiting`, and `wanted`, the run that it would have had by starting at once.
 create or replace table _spans as
 with recorded as (
-    select cluster, pool, basis, has_allocated, has_pending, has_pending_jobs,
+    select cluster, pool, basis, has_allocated, has_pending,
         dense_rank() over (order by cluster, pool)::integer as key, _seconds(since) as first_s, _seconds(until) as last_s,
         cluster in (select cluster from node_events)
             and (cluster, pool) in (select cluster, pool from _gpu_hosts where gpus > 0) as has_outages
@@ -208,14 +204,13 @@ unclipped as (
     from work where t1 > t0
     union all by name
     select *, 'waiting' as kind, queued_s as t0, coalesce(start_s, queued_s + censored_wait_s) as t1,
-        gpus as pending, 1 as pending_jobs, gpus * held_s as backlog
+        gpus as pending, gpus * held_s as backlog
     from work where t1 > t0
     union all by name
     select *, 'wanted' as kind, least(queued_s, start_s) as t0, t0 + held_s as t1, gpus as wanted from work where t1 > t0
     union all by name
     select cluster, pool, 'pool_samples' as source, _seconds(since) as t0, _seconds(until) as t1,
-        allocated_gpus as allocated, pending_gpus as pending, pending_jobs,
-        allocated_gpus + coalesce(pending_gpus, 0) as wanted
+        allocated_gpus as allocated, pending_gpus as pending, allocated_gpus + coalesce(pending_gpus, 0) as wanted
     from _pool_spells
     union all by name
     select cluster, pool, [host] as hosts, _seconds(since) as t0, _seconds(until) as t1, gpus as down from _outages
@@ -226,7 +221,7 @@ unclipped as (
     union all by name
     select cluster, pool, first_s as t0, last_s as t1, 1 as on_record, if(has_outages, 0, null) as down,
         if(has_allocated, 0, null) as allocated, allocated as wanted, if(basis = 'jobs', 0, null) as running_jobs,
-        if(has_pending, 0, null) as pending, if(has_pending_jobs, 0, null) as pending_jobs
+        if(has_pending, 0, null) as pending
     from recorded
 )
 select key, basis, u.* exclude (source, queued_s, start_s, held_s, censored_wait_s)
