@@ -85,11 +85,10 @@ def _burst_rent(pool: Pool, prices: PriceList, growth: float) -> tuple[float | N
     plans = filter(None, (pool.verdict.plan, pool.verdict.runner_up))
     if not (days := [day for plan in plans for day in plan.excludes.get("days", ())]):
         return 0, []
-    decision = pool.replay().decision
-    history, numbers = decision.model.history, np.array(days, "datetime64[D]").astype(int)
-    jobs = history.asked.take(history.covered(decision.model.pool) & np.isin(history.day, numbers))
-    years = (decision.pool.hours.hours or 1) / HOURS_PER_YEAR
-    hours = float(np.nansum(jobs.gpus * jobs.run_s)) / 3600 / years * (1 + growth)
+    decision, numbers = pool.replay().decision, np.array(days, "datetime64[D]").astype(int)
+    history, years = decision.model.history, (decision.pool.hours.hours or 1) / HOURS_PER_YEAR
+    burst = history.covered(decision.model.pool) & np.isin(history.day, numbers)
+    hours = float(history.gpu_hours[burst].sum()) / years * (1 + growth)
     said = f"If burst days recur as often, their jobs take {words.number(hours)} rented GPU-hours a year"
     if (price := prices.of(pool.card).rental_per_hour) is None:
         return None, [f"{said}. Give `rental_per_hour` to cost them."]
@@ -153,7 +152,7 @@ def _other_cards(lack: Shortage, name: str, work: dict[str, Any]) -> list[Option
 
 
 def _remarks(lack: Shortage, best: Option, waiting: WaitingCost | None) -> Iterator[str]:
-    size, money, growth = lack.size, lack.prices.money, lack.replay.what_if.growth
+    size, money, growth = lack.size, lack.prices.money, lack.growth
     reached = size.on_time_share >= lack.replay.model.target
     needs = "the target needs" if reached else "unexplained waits put the target out of reach. Others need"
     yield (

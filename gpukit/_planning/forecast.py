@@ -151,15 +151,32 @@ class Outlook(Answer):
     budget: dict[str, float]  # for the purchase, by item; empty if nothing is bought, or it has no price
 
 
-@dataclass(frozen=True)
 class _Headroom:
-    """The rule of thumb: it lasts until mean demand passes `limit`."""
+    """The rule of thumb: it lasts until mean demand, which is at `level` today, passes `limit`."""
 
-    level: float  # today's mean demand
-    limit: float
-    today: date  # the end of the record
-    lead: timedelta
-    enough: str  # by the verdict, whose "no" leaves no headroom, whatever the mean says
+    def __init__(self, pool: Pool, scope: Scope, weekly: pl.Series, margin: float, months: float) -> None:
+        held, supply = allocation(scope), headroom(scope)
+        self.level = float(weekly.tail(4).sum()) / 4
+        self.limit = (held.gpus or 0) * supply.availability_share / (1 + margin)
+        self.today = held.until.astimezone(ZoneInfo(scope.timezone)).date()  # the end of the record
+        self.lead = timedelta(round(months * _DAYS_PER_MONTH))
+        self.enough = pool.verdict.enough  # a "no" leaves no headroom, whatever the mean says
+        level, share, weeks = words.number(self.level), held.allocated_share or 0, len(weekly)
+        queues = self.enough == "no" and self.level <= self.limit
+        full = share >= pool.thresholds.full_allocated_share
+        self.warnings = {
+            f"A mean demand of {level} leaves room, but the peaks queue, so follow the replay.": queues,
+            f"A pool {words.share(share)} allocated hides demand: read the forecast as a floor.": full,
+        }
+        self.basis = (
+            f"Demand is the mean GPUs that jobs wanted, over all {weeks} whole weeks to the period's end.",
+            f"By the rule of thumb, headroom runs out at a mean of {words.number(self.limit)}: "
+            f"{words.count(held.gpus, 'GPU')}, {'measured' if supply.measured else 'assumed'} to be "
+            f"{words.share(supply.availability_share)} available, with a margin of {words.share(margin)}.",
+            f"Delivery takes {words.count(months, 'month')}. Dates count from the end of the record.",
+            f"Growth compounds from the last four weeks' mean of {level}, for up to three years. Shares and "
+            "sizes are for one quarter of it; where that takes more GPUs, headroom ends by then.",
+        )
 
     def dates(self, weeks: float | None) -> tuple[date | None, date | None]:
         """When it runs out, and when to order."""
@@ -234,7 +251,7 @@ def next_quarter(
     history = _whole_weeks(shared)
     predicted = forecast(weekly_demand=history["gpus"].to_list())
     ahead = predicted.ahead.with_columns(week=history["week"][-1] + pl.duration(weeks="weeks_ahead"))
-    room, warnings, basis = _headroom(pool, shared, history["gpus"], margin_share, months)
+    room = _Headroom(pool, shared, history["gpus"], margin_share, months)
     needs, notes = _needs(pool, prices, sorted({*growths, budgeted_growth}))
     (runs_out, order_by), budgeted = room.along(ahead["demand"]), needs[budgeted_growth]
     rows = [("the forecast", runs_out, order_by, *_Needs().row)]
@@ -245,8 +262,8 @@ def next_quarter(
     when = f"In {whose}, {words.lower(room.advice(ahead))}" if pool.notes else room.advice(ahead)
     said = when, _budget_words(budgeted, budgeted_growth, prices), predicted.summary
     rise = ahead["demand"][-1] / room.level - 1 if room.level else 0
-    if runs_out and budgeted.on_time_share is not None and rise > budgeted_growth + margin_share:
-        warnings.insert(0, f"The forecast is {words.share(rise)} above today's demand, so budget for growth.")
+    rising = runs_out and budgeted.on_time_share is not None and rise > budgeted_growth + margin_share
+    warnings = {f"The forecast is {words.share(rise)} above today's demand, so budget for growth.": rising}
     return Outlook(
         forecast=predicted,
         weeks=pl.concat([history, ahead.drop("weeks_ahead")], how="diagonal_relaxed"),
@@ -257,39 +274,9 @@ def next_quarter(
         scenarios=pl.DataFrame(rows, schema=_SCENARIO, orient="row"),
         budget=budgeted.budget,
         summary=" ".join(filter(None, said)),
-        warnings=(*warnings, *predicted.warnings),
-        assumptions=(*pool.notes * (shared is pool.scope), *basis, *notes, *predicted.assumptions),
+        warnings=(*applicable(warnings | room.warnings), *predicted.warnings),
+        assumptions=(*pool.notes * (shared is pool.scope), *room.basis, *notes, *predicted.assumptions),
     )
-
-
-def _headroom(
-    pool: Pool, scope: Scope, weekly: pl.Series, margin_share: float, months: float
-) -> tuple[_Headroom, list[str], tuple[str, ...]]:
-    """With its warnings and its assumptions."""
-    held, supply = allocation(scope), headroom(scope)
-    room = _Headroom(
-        level=float(weekly.tail(4).sum()) / 4,
-        limit=(held.gpus or 0) * supply.availability_share / (1 + margin_share),
-        today=held.until.astimezone(ZoneInfo(scope.timezone)).date(),
-        lead=timedelta(round(months * _DAYS_PER_MONTH)),
-        enough=pool.verdict.enough,
-    )
-    level, share = words.number(room.level), held.allocated_share or 0
-    warnings = []
-    if room.enough == "no" and room.level <= room.limit:
-        warnings.append(f"A mean demand of {level} leaves room, but the peaks queue, so follow the replay.")
-    if share >= pool.thresholds.full_allocated_share:
-        warnings.append(f"A pool {words.share(share)} allocated hides demand: read the forecast as a floor.")
-    basis = (
-        f"Demand is the mean GPUs that jobs wanted, over all {len(weekly)} whole weeks to the period's end.",
-        f"By the rule of thumb, headroom runs out at a mean of {words.number(room.limit)}: "
-        f"{words.count(held.gpus, 'GPU')}, {'measured' if supply.measured else 'assumed'} to be "
-        f"{words.share(supply.availability_share)} available, with a margin of {words.share(margin_share)}.",
-        f"Delivery takes {words.count(months, 'month')}. Dates count from the end of the record.",
-        f"Growth compounds from the last four weeks' mean of {level}, for up to three years. Shares and "
-        "sizes are for one quarter of it; where that takes more GPUs, headroom ends by then.",
-    )
-    return room, warnings, basis
 
 
 def _needs(pool: Pool, prices: PriceList, growths: list[float]) -> tuple[dict[float, _Needs], list[str]]:

@@ -1,5 +1,6 @@
 """Model FLOPs utilization: from a model's shape and throughput, or over a logged training run."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,11 +63,9 @@ def mfu(
         raise UsageError("`gpu` is missing. Give a catalogue id, or the name that nvidia-smi prints.")
     card = catalogue().gpu(gpu)
     peak = card.peak(precision)
-    shape = shape_of(model) | given(params=params, layers=layers, heads=heads, head_dim=head_dim)
-    model_tflops, hardware_tflops = (
-        flops_per_token(seq_len=seq_len, recompute=mode, **shape) * tokens_per_s / gpus / 1e12
-        for mode in ("none", recompute)
-    )
+    shape = given(params=params, layers=layers, heads=heads, head_dim=head_dim)
+    per_token = _flops_per_token(model, seq_len, recompute, **shape)
+    model_tflops, hardware_tflops = (flops * tokens_per_s / gpus / 1e12 for flops in per_token)
     mfu_pct, hfu_pct = 100 * model_tflops / peak, 100 * hardware_tflops / peak
     if hfu_pct > 100:
         name, value = ("MFU", mfu_pct) if mfu_pct > 100 else ("HFU", hfu_pct)
@@ -92,23 +91,19 @@ def mfu(
     )
 
 
-def shape_of(model: str | dict[str, Any] | ModelEntry | None) -> dict[str, Any]:
-    """The arguments of `flops_per_token` that come from the model."""
-    if model is None:
-        return dict.fromkeys(("params", "layers", "heads", "head_dim"))
-    shape = catalogue().model(model)
-    params, head_dim = shape.active_params or shape.params, shape.head_dim or shape.hidden // shape.heads
-    return {"params": params, "layers": shape.layers, "heads": shape.heads, "head_dim": head_dim}
-
-
-def flops_per_token(
-    params: float, layers: int, heads: int, head_dim: int, seq_len: Any, recompute: str = "none"
-) -> float:
-    check_positive(params=params)
-    check_count(layers=layers, heads=heads, head_dim=head_dim, seq_len=seq_len)
+def _flops_per_token(model: Any, seq_len: Any, recompute: str, **stated: Any) -> list[float]:
+    """The model's own, and with what is recomputed. What is `stated` of its shape beats the catalogue."""
+    shape: dict[str, Any] = dict.fromkeys(("params", "layers", "heads", "head_dim"))
+    if model is not None:
+        known = catalogue().model(model)
+        shape |= {"params": known.active_params or known.params, "layers": known.layers}
+        shape |= {"heads": known.heads, "head_dim": known.head_dim or known.hidden // known.heads}
+    shape |= stated
+    check_positive(params=(params := shape.pop("params")))
+    check_count(**shape, seq_len=seq_len)
     check_choice("recompute", recompute, RECOMPUTE)
-    per_param, per_attention = RECOMPUTE[recompute]
-    return per_param * float(params) + per_attention * float(layers) * heads * head_dim * seq_len
+    attention = math.prod(shape.values(), start=float(seq_len))
+    return [a * float(params) + b * attention for a, b in (RECOMPUTE["none"], RECOMPUTE[recompute])]
 
 
 def mfu_band(mfu_pct: float, thresholds: Thresholds) -> str:
@@ -247,10 +242,7 @@ def _utilization(
     if setup.model is None:
         note = f"MFU is the logged TFLOPS, which may count recomputation, {over}. Name the model to check it."
         return 100 * pl.col("tflops_per_gpu") / peak, unknown, note
-    shape = shape_of(cards.model(setup.model))
-    per_token = [
-        flops_per_token(seq_len=setup.seq_len, recompute=mode, **shape) for mode in ("none", setup.recompute)
-    ]
+    per_token = _flops_per_token(cards.model(setup.model), setup.seq_len, setup.recompute)
     gpus = pl.coalesce(pl.lit(setup.gpus, pl.Float64), "gpus", pl.lit(job and job["gpus"], pl.Float64))
     whole = pl.coalesce("tokens_per_s", pl.col("samples_per_s") * setup.seq_len)
     tokens = pl.coalesce("tokens_per_gpu_s", whole / gpus)

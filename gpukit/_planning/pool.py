@@ -6,7 +6,7 @@ it comes from the verdict's own model, with the same remedies.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpukit import _recipes
 from gpukit import _text as words
@@ -56,8 +56,7 @@ class Card:
         return self.gpu
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(NamedTuple):
     """Means over the sampled time. Activity is of the time in which the GPUs were busy."""
 
     power_w: float | None

@@ -1,7 +1,7 @@
 """The GPUs that a pool lacks, and what it costs to buy them, rent them, or go on waiting."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -63,24 +63,15 @@ def cheapest_first(options: list[Option]) -> list[Option]:
     return sorted(options, key=lambda option: math.inf if option.per_year is None else option.per_year)
 
 
-@dataclass
 class Shortage:
-    """A pool that lacks GPUs. Working out an option adds to `notes` and `warnings`."""
+    """A pool that lacks from `least` to `most` GPUs. Working out an option adds to `notes` and `warnings`."""
 
-    pool: Pool
-    prices: PriceList
-    replay: Scenario
-    size: Size
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def today(self) -> float:
-        return self.replay.model.gpus
-
-    @property
-    def lacking(self) -> tuple[float, float]:
-        return max(self.size.low - self.today, 0), self.size.high - self.today
+    def __init__(self, pool: Pool, prices: PriceList, replay: Scenario, size: Size) -> None:
+        self.pool, self.prices, self.replay, self.size = pool, prices, replay, size
+        self.today, self.growth = replay.model.gpus, replay.what_if.growth
+        self.least, self.most = max(size.low - self.today, 0), size.high - self.today
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
 
     def option(self, name: str, step: str, *figures: Any) -> Option:
         steps = [step, *(fix.order for fix in self.replay.fixes)]
@@ -89,13 +80,13 @@ class Shortage:
     @cached_property
     def ways(self) -> list[Option]:
         """Buying the lacking GPUs, renting them, and some of each if that beats both. Cheapest first."""
-        (least, most), prices, card = self.lacking, self.prices, self.pool.card
+        most, prices, card = self.most, self.prices, self.pool.card
         add, purchase, year = f"Add {words.count(most, 'GPU')}", prices.of(card).purchase, 0.0
         try:
             owned = prices.owned(card, self.pool.telemetry.power_w)
             self.notes += owned.assumptions
             year = owned.per_gpu_year
-            costs = (most * (purchase or 0), most * year, least * year, most * year)
+            costs = (most * (purchase or 0), most * year, self.least * year, most * year)
             ways = [self.option("buy", f"{add} (buy all)", most, *costs)]
         except MissingPriceError as error:
             self.warnings.append(f"Buying is not costed. {error}")
@@ -133,7 +124,7 @@ class Shortage:
         buy = next(way for way in self.ways if way.option == "buy")
         if buy is first or buy.per_year is None:
             return said
-        used = needed.added_allocated_share if needed and not self.replay.what_if.growth else None
+        used = needed.added_allocated_share if needed and not self.growth else None
         why = "" if used is None else f": they would be allocated only {words.share(used)} of the time"
         return f"{said} Buying them all would cost {prices.money(buy.per_year)} a year{why}."
 

@@ -87,7 +87,7 @@ class NewCard:
 
     def options(self, lack: Shortage) -> list[Option]:
         """Adding new cards beside the old ones, and replacing them all."""
-        speed, node, (least, most) = self.comparison, lack.replay.model.node_size, lack.lacking
+        speed, node = self.comparison, lack.replay.model.node_size
         lack.warnings += speed.warnings
         lack.notes += [
             f"The {self.card.label} runs the work {speed.speedup:.1f}x as fast "
@@ -100,13 +100,11 @@ class NewCard:
             costs = (count and count * self.per_gpu_year - saved for count in counts)
             return lack.option(name, step, counts[0], counts[0] * (self.purchase or 0), *costs)
 
-        ratios = most / speed.speedup, least / speed.high, most / speed.low
+        ratios = lack.most / speed.speedup, lack.least / speed.high, lack.most / speed.low
         added = [math.ceil(round(gpus / node, 6)) * node for gpus in ratios]
         add = option("add", f"Add {words.number(added[0])} {self.card.label}", added)
-        size, best, worst = (
-            size_of(lack.pool.replay(growth=lack.replay.what_if.growth, speedup=speedup))
-            for speedup in (speed.speedup, speed.high, speed.low)
-        )
+        speeds = speed.speedup, speed.high, speed.low
+        size, best, worst = (size_of(lack.pool.replay(growth=lack.growth, speedup=each)) for each in speeds)
         if size is None:
             lack.notes.append(f"No number of {self.card.label} alone reaches the target.")
             return [add]

@@ -23,17 +23,6 @@ from gpukit._verdict.pool import open_pools
 from gpukit._verdict.presenter import yes
 from gpukit._verdict.result import GpusNeeded, Headline, Verdict
 
-_STANDINGS = (
-    "no",
-    "marginal",
-    "unknown and troubled",
-    "yes, once fixed",
-    "unknown and strained",
-    "mostly unknown",
-    "yes",
-    "unknown",
-)
-
 
 def decide(scope: Scope) -> Verdict:
     return assess(scope)[0]
@@ -122,30 +111,25 @@ def worst_first(pools: Sequence[Verdict]) -> list[Verdict]:
     total = sum(pool.gpus or 0 for pool in pools) or 1
     unjudged = sum(pool.gpus or 0 for pool in pools if pool.enough == "unknown") / total
 
-    def standing(pool: Verdict) -> str:
-        if pool.enough == "yes":
-            return "yes, once fixed" if pool.target_met is False else "yes"
-        if pool.enough != "unknown":
-            return pool.enough
-        weighty = pool.trust == "red" or (pool.gpus or 0) / total >= Thresholds.troubled_pool_share
-        if weighty and _troubled(pool):
-            # A strain that nothing explains must not hide another pool's measured miss and its cure.
-            return "unknown and strained" if pool.target_met is None else "unknown and troubled"
-        return "mostly unknown" if unjudged > Thresholds.unjudged_share else "unknown"
-
     def rank(pool: Verdict) -> tuple[int, bool, float]:
+        weighty = pool.trust == "red" or (pool.gpus or 0) / total >= Thresholds.troubled_pool_share
+        unknown, missed = pool.enough == "unknown", pool.target_met is False
+        strained = pool.target_met is None and pool.cause == "unknown" and bool(pool.evidence)
+        standings = (  # the first that holds counts
+            pool.enough == "no",
+            pool.enough == "marginal",
+            unknown and weighty and missed,
+            pool.enough == "yes" and missed,
+            # A strain that nothing explains must not hide another pool's measured miss and its cure.
+            unknown and weighty and strained,
+            unknown and unjudged > Thresholds.unjudged_share,
+            pool.enough == "yes",
+            unknown,
+        )
         at_stake = sum(finding.gpu_hours or 0 for finding in pool.findings if finding.cause == pool.cause)
-        causeless = pool.cause in ("none", "unknown")
-        return _STANDINGS.index(standing(pool)), causeless, -(at_stake or pool.gpus or 0)
+        return standings.index(True), pool.cause in ("none", "unknown"), -(at_stake or pool.gpus or 0)
 
     return sorted(pools, key=rank)
-
-
-def _troubled(pool: Verdict) -> bool:
-    """It misses its target or, having none, its samples show a strain that nothing explains."""
-    if pool.target_met is None:
-        return pool.cause == "unknown" and bool(pool.evidence)
-    return not pool.target_met
 
 
 def _gpus_needed(ranked: Sequence[Verdict]) -> GpusNeeded | None:
