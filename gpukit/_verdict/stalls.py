@@ -30,8 +30,8 @@ def measure(rows: pl.DataFrame, figure: str | pl.Expr) -> Any:
 
 
 def ranked(rows: pl.DataFrame, name: str | pl.Expr, by: str = "lost_hours") -> tuple[str, ...]:
-    """The distinct names, most costly first."""
-    totals = rows.group_by(key=name).agg(pl.sum(by)).drop_nulls("key")
+    """The distinct names, most costly first. A sum's last digits vary from run to run, so are rounded."""
+    totals = rows.group_by(key=name).agg(pl.sum(by).round(9)).drop_nulls("key")
     return tuple(totals.sort(by, "key", descending=[True, False])["key"])
 
 

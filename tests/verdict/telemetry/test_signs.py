@@ -1,6 +1,8 @@
 import numpy as np
+import polars as pl
 from pytest import approx
 
+from gpukit._verdict.stalls import ranked
 from tests.verdict.telemetry.lab import Sites
 
 sites = Sites()
@@ -66,3 +68,8 @@ def small_jobs(lab):
 def test_mig_candidates_are_small_in_both_use_and_memory(seen):
     assert set(seen.signs["mig_candidates"].concerned) == set("abc")
     assert set(seen.signs["low_use_jobs"].concerned) == set("abcd")
+
+
+def test_names_that_lose_the_same_go_in_order_however_their_hours_add_up():
+    rows = pl.DataFrame({"job_id": ["b", "b", "a", "c"], "lost_hours": [0.1, 0.2, 0.3, 0.4]})
+    assert ranked(rows, "job_id") == ("c", "a", "b")
