@@ -76,13 +76,13 @@ def run(s: State, pools: Any) -> None:
             _enqueue(s, pool, s.jobs[arrived])
             worth_a_pass |= _within_reach(pool, s.jobs[arrived])
             arrived += 1
-        pool.strict = pool.fifo or (pool.backfill_every > 0 and not backfilling)
+        pool.strict = pool.fifo or (pool.backfill_every_s > 0 and not backfilling)
         while worth_a_pass and pool.busy_lanes and _schedule(s, pool):
             pass
         if backfilling:
             pool.backfill_at = math.inf
-        elif worth_a_pass and pool.busy_lanes and pool.backfill_every > 0:
-            pool.backfill_at = _next_multiple(now, pool.backfill_every)
+        elif worth_a_pass and pool.busy_lanes and pool.backfill_every_s > 0:
+            pool.backfill_at = _next_multiple(now, pool.backfill_every_s)
 
 
 @_compiled
@@ -146,7 +146,7 @@ def _line_up(s: State, pool: Record) -> int:
     for place in range(pool.busy_lanes * hopeful):
         lane = s.lanes[s.busy_lanes[place]]
         job = s.jobs[lane.first]
-        if pool.classic and pool.now - s.tree[job.association].rated_at >= pool.period:
+        if pool.classic and pool.now - s.tree[job.association].rated_at >= pool.period_s:
             _rate_classic(s, pool, s.tree[job.association])
         lane.looked_past = 0
         turns = _take_turn(s, pool, turns, job)
@@ -156,7 +156,7 @@ def _line_up(s: State, pool: Record) -> int:
 @_compiled
 def _take_turn(s: State, pool: Record, turns: int, job: Record) -> int:
     """The highest priority goes first, and among equals the job that was queued first."""
-    age = min((pool.now - job.queued) / pool.max_age, 1.0)
+    age = min((pool.now - job.queued) / pool.max_age_s, 1.0)
     priority = job.points + pool.share_weight * s.tree[job.association].fair_share + pool.age_weight * age
     return _push(s.turns, turns, -priority, job.ticket, job.id)
 
@@ -207,7 +207,7 @@ def _advance(s: State, pool: Record, now: float) -> None:
             pool.kept, pool.decayed_from = 1.0, now
         if not pool.classic and now >= pool.ranked_until:
             _rank_tree(s, pool)
-            pool.ranked_until = _next_multiple(now, pool.period)
+            pool.ranked_until = _next_multiple(now, pool.period_s)
 
 
 @_compiled
@@ -366,7 +366,7 @@ def _reserve(s: State, pool: Record, head: Record) -> None:
         soonest = _plan(s, pool, head, zone)
         if soonest < start:
             best, start = zone, soonest
-    if start - pool.now < pool.window:
+    if start - pool.now < pool.window_s:
         if head.zones > 1:
             _plan(s, pool, head, best)
         for slot in range(head.slot, head.slot + head.nodes):
@@ -549,7 +549,7 @@ def _start(s: State, pool: Record, job: Record, delay: float) -> None:
     pool.outlook_for = _NOBODY
     if pool.anywhere and job.limit > _free_for(pool, s.nodes[0]):
         s.nodes[0].spare -= job.gpus
-    job.start, job.due = pool.now + delay + pool.latency, pool.now + delay + job.limit
+    job.start, job.due = pool.now + delay + pool.latency_s, pool.now + delay + job.limit
     job.end, job.delay = job.start + min(job.run, job.limit), job.delay + job.start - job.queued
     if not job.preempted:
         job.wait = max(job.wait, job.start - job.queued)
@@ -589,7 +589,7 @@ def _stop(s: State, pool: Record, job: Record, end: float) -> None:
         s.by_due[uint64(later)] = s.by_due[uint64(later + 1)]
     _occupy(s, pool, job, -1.0)
     ran, preempted = end - job.start, end < job.end
-    lost = 0.0 if not preempted or pool.checkpoint == 0 else ran % pool.checkpoint
+    lost = 0.0 if not preempted or pool.checkpoint_s == 0 else ran % pool.checkpoint_s
     if pool.attempts < len(s.attempts):
         attempt = s.attempts[pool.attempts]
         attempt.job, attempt.queued, attempt.start, attempt.end = job.id, job.queued, job.start, end
@@ -599,8 +599,8 @@ def _stop(s: State, pool: Record, job: Record, end: float) -> None:
     job.lost += lost
     job.run -= ran - lost if preempted else job.limit
     if job.run > 0 and not (preempted and job.cancelled):
-        _expect(s, pool, job, end + pool.requeue)
-        job.delay += pool.requeue
+        _expect(s, pool, job, end + pool.requeue_s)
+        job.delay += pool.requeue_s
 
 
 @_compiled

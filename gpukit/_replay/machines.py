@@ -1,7 +1,6 @@
 """The nodes behind a history: listed ones where there is a list, else as many as the capacity implies."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -14,7 +13,7 @@ from gpukit._replay.world import Cluster, Floats, Ints, Mask, Nodes, Spells, Wor
 from gpukit._store.connection import literal
 from gpukit._thresholds import Thresholds
 
-Barred = Mapping[int, tuple[int, ...]]
+Barred = dict[int, tuple[int, ...]]
 
 _CLOCK_SLACK_S = 120
 _SPELL = "epoch({}) as since_s, coalesce(epoch({}), 'infinity') as until_s"
@@ -90,21 +89,20 @@ from (select *, short_host(host) as short_name from _gpu_hosts) left join (
     stays = stays.join(named, on="short_name")
     spell = _SPELL.format("since", "until")
     outages = scope.frame(f"select short_host(host) as short_name, {spell} from _outages where {where}")
+    maintenance, barred = Spells.of(), Barred()
+    if exported:
+        reserved = by_host(_SPELL.format("started_at", "ended_at"), "reservations")
+        maintenance = _out_of_service(reserved, named, nodes, stays)
+        barred = _barred(policy, by_host('lower("partition") as queue', "partitions"), table, stays, jobs)
     machines = Cluster(
         nodes=nodes,
         absences=reduce(Spells.joined, absences),
         outages=_out_of_service(outages, named, nodes, stays),
+        maintenance=maintenance,
         neighbours=_neighbours(scope, cluster, spellings.join(named, on="short_name")),
+        barred=_other_models(table, stays, jobs, barred),
         placement="anywhere" if None in node_sizes else "packed",
     )
-    if exported:
-        reserved = by_host(_SPELL.format("started_at", "ended_at"), "reservations")
-        machines = replace(
-            machines,
-            maintenance=_out_of_service(reserved, named, nodes, stays),
-            barred=_barred(policy, by_host('lower("partition") as queue', "partitions"), table, stays, jobs),
-        )
-    machines = replace(machines, barred=_other_models(table, stays, jobs, machines.barred))
     logged = scope.frame(f"select count(*) > 0 from node_events where cluster = {literal(cluster)}")
     return Machines(
         cluster=machines,
@@ -184,7 +182,7 @@ def _other_models(nodes: pl.DataFrame, stays: pl.DataFrame, jobs: Workload, barr
     runs = runs.with_columns(user=jobs.user[runs["row"]], role=jobs.role[runs["row"]])
     chance = pl.col("share") ** pl.len().over("user")
     loyal = runs.filter(pl.col("model").n_unique().over("user") == 1, chance < Thresholds.one_model_chance)
-    return {**barred} | {
+    return barred | {
         role: tuple(sorted({*barred.get(role, ()), *nodes.filter(pl.col("model") != model)["node"]}))
         for role, model in loyal.select("role", "model").drop_nulls().unique().iter_rows()
     }

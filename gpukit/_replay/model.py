@@ -152,24 +152,22 @@ class Model:
 
     def forecast(self, changes: Changes = (), gpus: float | None = None) -> Forecast:
         """The record, moved by what the change does to the replay. Held jobs stay late."""
-        if (key := self._key(self.trust.best, changes, gpus)) not in self._forecasts:
-            self._forecasts[key] = self._forecast(changes, gpus)
-        return self._forecasts[key]
-
-    def _forecast(self, changes: Changes, gpus: float | None) -> Forecast:
+        if (key := self._key(self.trust.best, changes, gpus)) in self._forecasts:
+            return self._forecasts[key]
         self.prepare([(changes, gpus)])
         history, rows = self.history, self._rows(changes)
         pairs = [(self._kept(fit, (), None), self._kept(fit, changes, gpus)) for fit in self.trust.used]
         promised, hoped, ceiling = self._expected(pairs, rows)
         met = self._shares(~history.late, rows) >= self.target
         ratio, slack_s = history.site.thresholds.starved_wait_ratio, history.site.target.wait_s
-        return Forecast(
+        self._forecasts[key] = Forecast(
             share=round(float(self._expected(pairs, rows, started_only=True)[0][0]), 9),
             promised=promised,
             hoped=hoped,
             goal=np.where((ceiling >= self._reachable) | met, self.target, self.target * ceiling),
             starves=any(new.large_wait_s > ratio * old.large_wait_s + slack_s for old, new in pairs),
         )
+        return self._forecasts[key]
 
     def _expected(
         self, pairs: list[tuple[_Replay, _Replay]], rows: Mask, started_only: bool = False

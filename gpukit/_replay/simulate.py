@@ -32,8 +32,9 @@ _CHANGE = _record("at closes", "node", resources="by")
 _ENTRY = _record("key", "tie job")
 _ATTEMPT = _record("queued start end lost", "job", "preempted")
 _POOL = _record(
-    "now free yielding widest latency gap search passes window backfill_every backfill_at checkpoint requeue "
-    "max_age age_weight share_weight decay decayed_from kept period ranked_until spare outlooks",
+    "now free yielding widest gap search passes backfill_at decay decayed_from kept ranked_until spare "
+    "outlooks latency_s window_s backfill_every_s checkpoint_s requeue_s max_age_s age_weight share_weight "
+    "period_s",
     "running events busy_lanes heads reserved refused depth tickets attempts openings looked_at outlook_for",
     "fifo strict spread anywhere crowded classic",
 )
@@ -145,24 +146,16 @@ def _lay_out(workload: Workload, cluster: Cluster, index: int, attempts: int) ->
 
 
 def _pool(cluster: Cluster, priority: Priority, node_gpus: Floats) -> Fields:
-    return {
+    """Settings go under their own names. The rest is worked out, or starts at 0."""
+    settings = vars(cluster) | vars(priority)
+    return {name: value for name, value in settings.items() if name in (_POOL.names or ())} | {
         "free": node_gpus.sum(),
         "widest": node_gpus.max(initial=0),
         "spread": cluster.placement == "spread",
         "anywhere": cluster.placement == "anywhere",
-        "latency": cluster.latency_s,
         "fifo": cluster.policy == "fifo",
-        "depth": cluster.depth,
-        "window": cluster.window_s,
-        "backfill_every": cluster.backfill_every_s,
         "backfill_at": np.inf,
-        "checkpoint": cluster.checkpoint_s,
-        "requeue": cluster.requeue_s,
-        "max_age": cluster.max_age_s,
-        "age_weight": priority.age_weight,
-        "share_weight": priority.share_weight,
         "classic": priority.classic and priority.share_weight > 0,
-        "period": priority.period_s,
         "decay": priority.half_life_s / math.log(2),
         "ranked_until": -np.inf,
     }

@@ -168,16 +168,16 @@ def _calibrated(scope: Scope) -> list[tuple[Calibration, int]]:
 
 
 def _size(pools: list[tuple[Calibration, int]], gpus: int | None, nodes: int | None) -> float | None:
-    if gpus is None and nodes is None:
+    if not (size := given(gpus=gpus, nodes=nodes)):
         return None
-    if gpus is not None and nodes is not None:
+    if len(size) > 1:
         raise UsageError("Give `gpus` or `nodes`, not both.")
     if len(pools) > 1:
         names = words.listing(calibration.history.pools[pool] for calibration, pool in pools)
         raise UsageError(
             f"A size is for one pool, and this selection has {names}. Choose with where(pool=...)."
         )
-    check_count(**({"gpus": gpus} if nodes is None else {"nodes": nodes}))
+    check_count(**size)
     ((calibration, pool),) = pools
     machines = calibration.history.machines
     if nodes and not machines.node_size_known:
@@ -245,21 +245,11 @@ class Scenario:
     def options(self) -> set[str]:
         return options(self.model.history)
 
-    @property
-    def commands(self) -> tuple[str, ...]:
-        return self.model.lines(self.sweep.changes)[0]
-
-    @property
-    def slurm_conf(self) -> tuple[str, ...]:
-        return self.model.lines(self.sweep.changes)[1]
-
     def effects(self, gpus: float | None = None) -> pl.DataFrame:
         return self.model.effects(self.sweep.changes, gpus)
 
-    def size_with(self, nodes: int | None) -> float:
+    def size_with(self, nodes: int) -> float:
         """Today's pool, grown or cut to that many nodes."""
-        if nodes is None:
-            return self.model.gpus
         check_count(nodes=nodes)
         return _replayable_size(self.sweep.gpus(nodes - math.ceil(self.model.gpus / self.model.node_size)))
 

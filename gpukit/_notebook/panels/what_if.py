@@ -226,7 +226,8 @@ def _against_plan(verdict: Verdict, gpus: float, share: float) -> str:
 
 
 def _lines_table(what: Scenario) -> list[Table]:
-    rows = [("slurm.conf", line) for line in what.slurm_conf] + [("a shell", line) for line in what.commands]
+    commands, conf = what.model.lines(what.sweep.changes)
+    rows = [("slurm.conf", line) for line in conf] + [("a shell", line) for line in commands]
     title = "For a Slurm administrator: the changes that a line can make"
     return [Table(pl.DataFrame(rows, ["where", "command"], orient="row"), title)] if rows else []
 
