@@ -30,18 +30,13 @@ def step_for(period: Window, finest: str | None = None) -> str:
 
 
 def demand_curve(
-    scope: Scope,
-    step: str | None = None,
-    *,
-    measures: tuple[str, ...] = ("allocated", "wanted"),
-    by_pool: bool = False,
+    scope: Scope, step: str, *, measures: tuple[str, ...] = ("allocated", "wanted"), by_pool: bool = False
 ) -> Result:
     """Mean GPUs in each step of the site's calendar, over the `hours` of it on record; NULL in a gap."""
     period = window(scope)
-    step = step or step_for(period)
     check_choice("step", step, _STEPS)
-    cell = 60 if step == "minute" else 3600
-    origin = f"epoch(date_trunc('{'minute' if cell == 60 else 'hour'}', {literal(period.since)}))"
+    unit, cell = ("minute", 60) if step == "minute" else ("hour", 3600)
+    origin = f"epoch(date_trunc('{unit}', {literal(period.since)}))"
     curves = (f"sum({level}) as {n}_gpus" for n, (level, needs) in _CURVES.items() if {*needs} <= {*measures})
     amounts = ("installed", "down", *measures)
     means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in amounts)

@@ -147,12 +147,10 @@ order by sum(weight) filter (chosen) desc, {keys}"""
     jobs = f"""select cluster, job_id, attempt, name, user_name, gpus, listed.gpu_hours, inside_share
 from ({ranked("cluster, job_id, attempt", "job_id is not null")}) listed
 join jobs using (cluster, job_id, attempt) order by listed.gpu_hours desc, job_id"""
-    within = drawn.cells.filter(
-        pl.col("util_pct").is_between(*util_pct), pl.col("memory").is_between(low, high)
-    )
+    within = pl.col("util_pct").is_between(*util_pct) & pl.col("memory").is_between(low, high)
     with scope.database.reading():
         return Inside(
-            share=float(within["share"].sum()),
+            share=float(drawn.cells.filter(within)["share"].sum()),
             hosts=scope.query(ranked("cluster, pool, host", "true")),
             users=scope.query(ranked("user_name", "user_name is not null")),
             jobs=scope.query(jobs),

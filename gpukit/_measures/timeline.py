@@ -97,9 +97,8 @@ order by started_at desc limit 1""")
         return result
     if scope.frame(f"select exists (from jobs where {wanted})").item():
         raise UsageError(f"Job {job_id} never held a GPU, so there is nothing to draw.")
-    raise UsageError(
-        f"There is no job {job_id}{f' with attempt {attempt}' if attempt else ''}. Use its id as in `jobs`."
-    )
+    which = f" with attempt {attempt}" if attempt else ""
+    raise UsageError(f"There is no job {job_id}{which}. Use its id as in `jobs`.")
 
 
 def job_timeline(scope: Scope, job: dict[str, Any]) -> Timeline:

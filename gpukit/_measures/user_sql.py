@@ -38,21 +38,17 @@ def _shadow_with_selection(scope: Scope, connection: duckdb.DuckDBPyConnection) 
         "jobs": f"queue_wait_s <= {wait_s} as on_time, {wait_s} as on_time_within_s",
         "clusters": f"{wait_s} as target_wait_s, {share} as target_share",
     }
-    for name, condition in conditions.items():
-        columns = f"* replace ({assumed[name]})" if name in assumed else "*"
-        connection.execute(
-            f"create or replace temp view {name} as select {columns} from {stored}.{name} where {condition}"
-        )
+
+    def show(name: str, rows: str) -> None:
+        connection.execute(f"create or replace temp view {name} as {rows} where {conditions[name]}")
+
+    for name in conditions:
+        show(name, f"select * {f'replace ({assumed[name]})' if name in assumed else ''} from {stored}.{name}")
     # These two have no time or pool to select by, so they are worked out from the selected jobs.
-    ((by_user,),) = connection.execute(
-        "select sql from duckdb_views() where view_name = 'user_usage' and not temporary"
-    ).fetchall()
+    definitions = "select sql from duckdb_views() where not temporary"
+    (by_user,) = one_row(connection, f"{definitions} and view_name = 'user_usage'")
     connection.execute(by_user.replace("CREATE VIEW", "create or replace temp view", 1))
-    connection.execute(
-        "create or replace temp view job_hosts as "
-        f"from {stored}.job_hosts semi join jobs using (cluster, job_id, attempt) "
-        f"where {conditions['job_hosts']}"
-    )
+    show("job_hosts", f"from {stored}.job_hosts semi join jobs using (cluster, job_id, attempt)")
 
 
 def _on_stored(condition: str, stored: str) -> str:

@@ -273,10 +273,8 @@ from (select wait_s, coalesce(submitted_at, started_at) as sent from ({quarter})
 
 
 def _no_waits(scope: Scope) -> MissingDataError:
-    untimed = (
-        f"select count(*) > 0 and count(queued_at) = 0 from jobs where gpus > 0 and {scope.where('jobs')}"
-    )
-    if scope.frame(untimed).item():
+    jobs = f"from jobs where gpus > 0 and {scope.where('jobs')}"
+    if scope.frame(f"select count(*) > 0 and count(queued_at) = 0 {jobs}").item():
         return MissingDataError("The job history has no submit times, so waits are unknown.", _recipes.JOBS)
     if scope.frame("select count(*) = 0 from jobs").item():
         return MissingDataError("Waits need a history of jobs, and there is none yet.", _recipes.JOBS)

@@ -53,15 +53,6 @@ def let_go() -> None:
         stack.close()
 
 
-@contextmanager
-def _lingers(stack: ExitStack | None) -> Iterator[None]:
-    token = _lingering.set(stack)
-    try:
-        yield
-    finally:
-        _lingering.reset(token)
-
-
 class _Readers:
     """The read-only connections of this process to one file.
 
@@ -110,16 +101,15 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self._readers = _readers.setdefault(self.path, _Readers(self.path))
-        self._created_ns: int | None = None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A read-only connection in the site's zone. Queries within the block share it."""
-        if connection := vars(_held).get(str(self.path)):
-            with _lingers(None):  # it is in use
-                yield connection
-            return
         with ExitStack() as stack:
+            if connection := vars(_held).get(str(self.path)):
+                stack.callback(_lingering.reset, _lingering.set(None))  # it is in use
+                yield connection
+                return
             with self._explained(OSError):
                 while not (self.exists() and (connection := self._open_if_current(stack))):
                     stack.close()
@@ -131,10 +121,10 @@ class Database:
     @contextmanager
     def lingering(self) -> Iterator[None]:
         """Queries in the block share a connection until `let_go`, since connecting takes longer than most."""
-        with ExitStack() as stack:
-            stack.enter_context(self.reading())
-            with _lingers(stack):
-                yield
+        with ExitStack() as reading, ExitStack() as block:
+            reading.enter_context(self.reading())
+            block.callback(_lingering.reset, _lingering.set(reading))
+            yield
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -212,15 +202,6 @@ class Database:
                 schema.upgrade(connection, {})
             connection.execute("checkpoint")
         draft.replace(self.path)
-        self._created_ns = self.path.stat().st_mtime_ns
-
-    def discard_if_unused(self) -> None:
-        """Delete the file if this object created it, and nothing has written to it since."""
-        if self._created_ns and self.exists():
-            with turn(self.path):
-                if self.path.stat().st_mtime_ns == self._created_ns:
-                    self.path.unlink()
-                    self.beside("lock").unlink(missing_ok=True)
 
     @contextmanager
     def _explained(self, *others: type[Exception]) -> Iterator[None]:

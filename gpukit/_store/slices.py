@@ -247,14 +247,11 @@ def _means(series: Series, samples: Frame, firsts: Integers) -> Iterator[pl.Seri
         yield pl.Series(name, figures, nan_to_null=True)
 
 
-def _names(samples: Frame, labels: Frame) -> Iterator[pl.Series]:
+def _names(samples: Frame, labels: Frame) -> Frame:
     """Two logs of a device may spell its host differently, and only one of them may name its model."""
     keys = pl.col("slice", "place")
-    slices, places = samples.select(keys).filter(pl.any_horizontal(keys.ne_missing(keys.shift())))
-    firsts = np.flatnonzero(np.diff(slices.cast(pl.Int64), prepend=-1))
-    for column in labels.drop("label", "place"):
-        order = column.arg_sort(nulls_last=True)
-        yield column[order][np.minimum.reduceat(np.argsort(order)[places], firsts)]
+    runs = samples.select(keys).filter(pl.any_horizontal(keys.ne_missing(keys.shift())))
+    return runs.join(labels, on="place").drop("label", "place").group_by("slice").min().sort("slice")
 
 
 def seconds_covered(moments_ms: Integers) -> NDArray[np.float64]:
