@@ -167,9 +167,9 @@ class History:
         return {number: values[name] for number, name in names.items() if name in values}
 
     def costliest(self, column: str, hours: Floats, limit: int | None = 20) -> tuple[str, ...]:
-        """The values of a column of `jobs` that have the most of `hours`."""
+        """The values of a column of `jobs` that have the most `hours`. Rounding keeps ties in one order."""
         rows = self.jobs.select(name=column, hours=pl.Series(hours)).filter(pl.col("hours") > 0)
-        totals = rows.drop_nulls("name").group_by("name").sum()
+        totals = rows.drop_nulls("name").group_by("name").agg(pl.sum("hours").round(9))
         return tuple(totals.sort("hours", "name", descending=[True, False])["name"][:limit])
 
     def with_cluster(self, **settings: Any) -> "History":

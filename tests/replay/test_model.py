@@ -3,8 +3,10 @@
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 
+from gpukit._replay.history import History
 from gpukit._replay.model import Forecast, _promise
 from gpukit._replay.sizing import Sweep
 from gpukit._replay.trust import _grade
@@ -102,3 +104,8 @@ def test_a_job_still_running_lasts_as_long_as_those_that_got_as_far(
     fleet = ingest_text("\n".join([header, *rows, ""]), format="jobs-table")
     jobs = replayable(fleet._scope).model.calibration.workload
     assert jobs.run_s[jobs.gpus == 2] / 3600 == pytest.approx([expected_h])
+
+
+def test_users_with_the_same_hours_go_by_name_however_those_add_up():
+    history = SimpleNamespace(jobs=pl.DataFrame({"user_name": ["bo", "bo", "ann", "cy"]}))
+    assert History.costliest(history, "user_name", np.array([0.1, 0.2, 0.3, 0.4])) == ("cy", "ann", "bo")
