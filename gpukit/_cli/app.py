@@ -47,8 +47,8 @@ _FILTERS = {
 Saved = Annotated[bool | None, Option("--saved", help="Start from the filters saved in a notebook.")]
 
 
-def with_filters(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command `--db` and the filters. Its first argument receives the selection."""
+def filtered_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Add a command that takes `--db` and the filters. Its first argument receives the selection."""
 
     @wraps(command)
     def selecting(db: Path | None, saved: bool | None, **options: Any) -> None:
@@ -63,7 +63,7 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
     ]
     selecting.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
     selecting.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
-    return selecting
+    return app.command()(selecting)
 
 
 def _saved_filters(fleet: "Fleet", wanted: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Exit, Option
 
 import gpukit
-from gpukit._cli.app import Db, Json, Text, Texts, app, existing, text_option, with_filters
+from gpukit._cli.app import Db, Json, Text, Texts, app, existing, filtered_command, text_option
 from gpukit._cli.printing import print_json, print_table, replaying, say
 from gpukit._errors import UsageError
 
@@ -20,8 +20,7 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a 
 _USAGE_KEYS = "day, week, month, quarter, cluster, pool, account, user_name, qos, gpu_model, size, state"
 
 
-@app.command()
-@with_filters
+@filtered_command
 def verdict(fleet: "Fleet", json: Json = False) -> None:
     """Say whether there are enough GPUs, why, and what to fix or buy."""
     with replaying():
@@ -32,8 +31,7 @@ def verdict(fleet: "Fleet", json: Json = False) -> None:
         say(answer)
 
 
-@app.command()
-@with_filters
+@filtered_command
 def usage(
     fleet: "Fleet",
     by: Annotated[Texts, text_option(f"Group by any of {_USAGE_KEYS}.", metavar="A,B")] = None,
@@ -52,8 +50,7 @@ def usage(
         say(note, sys.stderr)
 
 
-@app.command()
-@with_filters
+@filtered_command
 def changes(
     fleet: "Fleet",
     by: Annotated[Text, text_option("Look for the driver by account, user_name, pool, qos or size.")] = None,
@@ -87,8 +84,7 @@ def sql(
     _print_frame(fleet.execute(query) if write else fleet.sql(query), json, csv)
 
 
-@app.command()
-@with_filters
+@filtered_command
 def report(
     fleet: "Fleet",
     notebook: Annotated[
@@ -105,8 +101,7 @@ def report(
     say(f"Report: {fleet.report(output, notebook, anonymize=anonymize)}")
 
 
-@app.command()
-@with_filters
+@filtered_command
 def account_reports(
     fleet: "Fleet", folder: Annotated[Path, Argument(help="Where the reports go.")] = Path("account-reports")
 ) -> None:
@@ -115,8 +110,7 @@ def account_reports(
         say(f"Report: {path}")
 
 
-@app.command()
-@with_filters
+@filtered_command
 def notices(
     fleet: "Fleet",
     folder: Annotated[Path, Argument(help="Where the drafts and template.txt go.")] = Path("notices"),
