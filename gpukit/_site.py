@@ -96,7 +96,7 @@ class ModelEntry(Section, frozen=True):
 
 
 class CatalogueEntries(Section, frozen=True):
-    """GPUs and models that a site adds or corrects, shaped like the built-in files."""
+    """GPUs and models that a site adds or corrects, with the keys of the built-in ones."""
 
     reference_gpu: str | None = None  # what a mixed fleet is counted in
     gpus: dict[str, GpuEntry] = field(default_factory=dict)
