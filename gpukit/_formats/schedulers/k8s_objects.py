@@ -45,7 +45,6 @@ class Part(Struct, rename="camel"):
 
 
 class Owner(Part):
-    kind: str = ""
     name: str = ""
 
 

@@ -200,9 +200,7 @@ def _node_rows(log: Log, tables: Iterable[pl.DataFrame], listings: Listings) -> 
         # Partitions that share a node become one pool, so any one of them can stand for it.
         in_use.append(counted.select(*keys, "allocated_gpus", queue=pl.col("queues").list.first()))
     if in_use and len(hosts := pl.concat(in_use).unique(keys, keep="first")):
-        yield listings.pool_samples(
-            hosts.group_by("listing", "cluster", "queue").agg(pl.sum("allocated_gpus"))
-        )
+        yield listings.pool_samples(hosts.drop("host").group_by("listing", "cluster", "queue").sum())
 
 
 def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -236,9 +234,8 @@ def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _installed(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     is_future = first_of(rows, "state").str.contains(r"(?i)\b(future|futr)")
-    return log.pass_over(
-        rows, is_future, "nodes in the state FUTURE are not installed yet, and were left out"
-    )
+    note = "nodes in the state FUTURE are not installed yet, and were left out"
+    return log.pass_over(rows, is_future, note)
 
 
 def _is_scontrol(log: Log) -> bool:
