@@ -319,32 +319,21 @@ class _Cutter:
 
     def _fit_to_shapes(self, records: pl.DataFrame) -> pl.DataFrame:
         """The records whose surplus separators can all lie in the columns that may hold them."""
-        patterns = [f" *(?<c{place}>{shape}) *" for place, shape in enumerate(self._shapes)]
+        fitting = "^" + GAP.join(f" *({shape}) *" for shape in self._shapes) + "$"
         gapped = pl.col("gapped")
         # More times than there are columns for them: two rows have run together.
         glued = gapped.str.count_matches(rf"{GAP}\d{{4}}-\d\d-\d\dT") > self._shapes.count(TIME)
         is_wide = gapped.str.count_matches(GAP, literal=True) >= self._width
         records = self._log.keep(
             records.with_columns(gapped=TEXT.str.replace_many([self._separator], [GAP])),
-            gapped.str.contains(f"^{GAP.join(patterns)}$") & ~glued,
+            gapped.str.contains(fitting) & ~glued,
             pl.when(is_wide)
             .then(wrong_width(self._separator, self._width))
             .otherwise(pl.lit("its values do not fit their columns")),
         )
-        # Capturing is slow, so the columns outside those are counted off from either end.
-        loose = [at for at, shape in enumerate(self._shapes) if shape in (FREE_TEXT, *_WITHOUT_COMMAS)]
-        first, last = min(loose, default=0), max(loose, default=0)
-        parts, separator = pl.col("parts").list, self._layout.separator or " "
-        middle = parts.slice(first, parts.len() - self._width + last - first + 1).list.join(GAP)
-        groups = middle.str.extract_groups(f"^{GAP.join(patterns[first : last + 1])}$")
-
-        def cell(place: int) -> pl.Expr:
-            if first <= place <= last:
-                return pl.col("groups").struct[f"c{place}"].str.replace_many([GAP], [separator])
-            return parts.get(place if place < first else place - self._width)
-
-        records = records.with_columns(parts=gapped.str.split(GAP)).with_columns(groups=groups)
-        return records.with_columns(cell(int(place)).alias(place) for place in self._places.values())
+        cells = gapped.str.extract_groups(fitting).struct.rename_fields([*map(str, range(self._width))])
+        restored = pl.col(self._places.values()).str.replace_many([GAP], [self._layout.separator or " "])
+        return records.with_columns(cells.struct.unnest()).with_columns(restored)
 
 
 def _delimit(texts: pl.Series, layout: _Layout, encoding: str | None) -> pl.Series:
