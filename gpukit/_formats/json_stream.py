@@ -21,6 +21,7 @@ Shape = TypeVar("Shape")
 
 MAX_DEPTH = 200  # ijson has no limit of its own, and needs memory by the square of the depth
 _HEAD_EVENTS = 4000
+_OF_ONE_OBJECT = ("job_id", "metadata")  # in Slurm's and Kubernetes' objects
 _PIECE_BYTES = 1 << 18
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"', re.DOTALL)
 _START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]\[])', re.MULTILINE)
@@ -52,7 +53,8 @@ def paths_in(log: Log) -> set[str]:
 
 def place_of(log: Log, key: str) -> str:
     """Where the objects of a listing lie: under `key`, in a bare list, or alone."""
-    return f"{key}.item" if key in paths_in(log) else "item" if "item" in paths_in(log) else ""
+    is_alone = key not in paths_in(log) and not paths_in(log).isdisjoint(_OF_ONE_OBJECT)
+    return "item" if "item" in paths_in(log) else "" if is_alone else f"{key}.item"
 
 
 def lists(log: Log, key: str, *telling: str) -> bool:

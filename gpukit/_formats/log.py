@@ -168,6 +168,8 @@ class Log:
                 yield decoder.decode(piece).encode(errors="replace") if decoder else piece
             if raw.corrupt:
                 raise _damaged(raw.damage)
+            if decoder:
+                yield decoder.decode(b"", final=True).encode()
             if raw.other_sheets:
                 self.warn(f"only its first sheet was read; save {', '.join(raw.other_sheets)} as CSV too")
             if raw.damage:

@@ -250,3 +250,10 @@ def test_a_table_with_a_stamp_on_each_line(read, sample, lead):
     log = read("".join(lead.format(*(T0, T1)[at >= half].split()) + line for at, line in enumerate(lines)))
     assert log.rows("gpu_samples", "ts gpu util_pct") == read(text).rows("gpu_samples", "ts gpu util_pct")
     assert not log.rejects
+
+
+def test_an_impossible_time_of_day_does_not_hide_a_midnight(read):
+    text = "03/14/2026\n23:59:00\nindex, utilization.gpu [%]\n0, 1 %\n25:61:00\n0, 2 %\n00:01:00\n0, 3 %\n"
+    reading = read(text)
+    assert reading.rows("gpu_samples", "ts") == ["2026-03-14 23:59:00", None, "2026-03-15 00:01:00"]
+    assert list(reading.rejects) == [5]

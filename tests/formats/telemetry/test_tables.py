@@ -73,6 +73,11 @@ def test_parquet_keeps_its_types(ingest_text, tmp_path):
     assert sorted(fleet.sql("from job_hosts")["host"]) == ["a", "b"]
 
 
+def test_parquet_may_have_a_column_named_line(read, tmp_path):
+    pl.DataFrame({"line": [7, 9], "gpu": [0, 1], "gpu_util": [40, 50]}).write_parquet(tmp_path / "gpus")
+    assert read(tmp_path / "gpus").rows("gpu_samples", "line util_pct") == [(1, 40), (2, 50)]
+
+
 def test_damaged_parquet_is_refused(read):
     with pytest.raises(UnreadableError, match="Parquet file is damaged"):
         read(b"PAR1" + bytes(100))
