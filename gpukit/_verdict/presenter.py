@@ -213,6 +213,8 @@ def _wrapped(text: str, lead: str) -> list[str]:
     return textwrap.wrap(text, _WIDTH, initial_indent=lead, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def as_html(verdict: "Verdict", *, headline: bool = True, detail: bool = True) -> str:
+def as_html(verdict: "Verdict", *, headline: bool = True, detail: bool = True, for_table: str = "") -> str:
+    """`for_table` takes the place of the item that has a table."""
     template = _TEMPLATES.get_template("verdict.html")
-    return template.render(verdict=verdict, headline=headline, sections=sections(verdict) if detail else {})
+    shown = sections(verdict) if detail else {}
+    return template.render(verdict=verdict, headline=headline, sections=shown, for_table=for_table)

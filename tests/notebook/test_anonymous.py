@@ -180,8 +180,8 @@ def test_the_scan_passes_ordinary_words_and_pseudonyms():
 
 def test_a_views_state_and_a_cells_strings_are_renamed_where_a_word_is_a_name():
     names = pseudonyms(anon=["data", "user"])
-    state = {"settings": {"by": "user", "quota_account": "data"}, "tables": {"0": {"search": "data"}}}
-    renamed = {"settings": {"by": "user", "quota_account": "anon_1"}, "tables": {"0": {"search": "anon_1"}}}
+    state = {"settings": {"by": "user", "quota_account": "data"}, "tables": {"1": {"search": "data"}}}
+    renamed = {"settings": {"by": "user", "quota_account": "anon_1"}, "tables": {"1": {"search": "anon_1"}}}
     assert names.in_settings(state) == renamed
     code = 'view.panel("waits", by="user", account=["data"]).data'
     assert names.in_code(code) == code.replace('"data"', '"anon_1"')

@@ -49,12 +49,12 @@ def test_panels_and_sql_follow_what_is_typed_and_export_every_row(lab, page, run
     assert sorted(saved["job_id", "ran"].rows(), key=str) == sorted(expected, key=str)
 
     grid.get_by_role("searchbox").press_sequentially("rcohen")
-    grid.get_by_role("button", name="job_id").click()
+    grid.get_by_role("columnheader", name="job_id").click()
     found = ask(
         lab, "select job_id from jobs where gpus > 0 and gpus <= 2 and user_name = 'rcohen' order by 1"
     )
     expect(grid).to_contain_text(f"of {len(found):,} found")
-    grid.get_by_role("button", name="Next").click()
+    grid.get_by_role("link", name="Next").click()
     expect(grid.locator("td").first).to_have_text(found[20][0])
 
 
@@ -70,7 +70,7 @@ def test_a_brush_opens_its_jobs_and_is_shared_as_seen(lab, page, run, app):
     expect(scatter.locator(".gk-working")).to_have_count(0)
     brush(page, scatter)
     jobs = scatter.locator(".gk-view .gk-table", has=page.locator("th", has_text="Job ID")).first
-    count = re.search(r"of ([\d,]+)", jobs.locator(".gk-hint").inner_text())[1]
+    count = re.search(r"of ([\d,]+)", jobs.locator(".dt-info").inner_text())[1]
     saved = pl.read_csv(downloaded(page, jobs.get_by_text("Table as CSV")), infer_schema=False)
     assert f"{saved.height:,}" == count
     inside = "from gpu_samples where pool = 'train' and util_pct < 10 and mem_used_pct >= 10"

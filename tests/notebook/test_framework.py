@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from datetime import datetime
+from html import unescape
 from zoneinfo import ZoneInfo
 
 import altair as alt
@@ -34,6 +35,7 @@ from gpukit._notebook.widgets import spec
 from gpukit._notebook.widgets.html import macros
 
 SITE_ZONE = ZoneInfo("Asia/Singapore")
+JOB_IDS = "select job_id from jobs where"
 
 
 @pytest.fixture
@@ -128,12 +130,15 @@ def test_the_csv_of_a_comparison_holds_both_periods(declare, view, sample_fleet)
     assert pl.read_csv(io.BytesIO(screen.files[0])).rows() == [("previous", october), ("selected", november)]
 
 
-def test_the_tables_of_both_periods_sort_and_page_together(declare, view):
-    declare()(lambda scope: Figure("", tables=[Table(pl.DataFrame({"n": range(30)}), limit=10)]))
+def test_the_table_of_the_period_before_sorts_pages_and_exports_too(declare, view):
+    declare()(lambda scope: Figure("", tables=[Table(scope.frame(f"{JOB_IDS} {scope.where('jobs')}"))]))
     view.set(since="2026-11-01", until="2026-12-01", compare=True)
     screen = on_page(shown := view.panel("trial"))
-    send(shown, "table", table=0, sort="n", descending=True, page=1)
-    assert re.findall(r">(\d+)</td>", screen.html) == [str(n) for n in range(19, 9, -1)] * 2
+    send(shown, "table", table="previous-1", order=[["job_id", "desc"]], page=1)
+    send(shown, "export_table", table="previous-1")
+    october = view._scope.unfiltered().frame(f"{JOB_IDS} month(submitted_at) = 10 order by 1 desc")
+    assert re.findall(r">([^<]+)</td>", screen.html)[:12] == october["job_id"][12:24].to_list()
+    assert pl.read_csv(io.BytesIO(screen.files[0]), infer_schema=False).equals(october)
 
 
 def test_a_panel_at_slow_work_keeps_no_writer_waiting(declare, own_fleet):
@@ -209,17 +214,23 @@ def test_a_table_sorts_searches_pages_and_exports_every_row(declare, view):
     )
     shown = view.panel("trial")
     screen = on_page(shown)
-    assert "Rows 1-10 of 354" in screen.html
-    send(shown, "export", suffix=".csv", table=0)
-    for change in ({"search": "ONE odd"}, {"sort": "n", "descending": True}, {"page": 99}):
-        send(shown, "table", table=0, **change)
-    assert "Rows 171-177 of 177 found among 354" in screen.html
-    send(shown, "export", suffix=".csv", table=0)
+    assert screen.html.count("<tr") == 1 + 10
+    send(shown, "export_table", table="1")
+    send(shown, "table", table="1", search="ONE odd", order=[["n", "desc"]], page=99)
+    assert '"start":170,"limit":10,"found":177,"total":354' in unescape(screen.html)
+    send(shown, "export_table", table="1")
     whole, found = (pl.read_csv(io.BytesIO(file)) for file in screen.files)
     assert whole.equals(rows)
     assert found["n"].to_list() == list(range(353, 0, -2))
-    send(shown, "row", table=0, row=int(re.search(r"row&#34;:(\d+)", screen.html)[1]))
+    send(shown, "row", table="1", row=int(re.search(r"row&#34;:(\d+)", screen.html)[1]))
     assert shown.detail.sentence == "n 13"
+
+
+@pytest.mark.parametrize(("rows", "held"), [(1000, 1000), (1001, 12)])
+def test_a_report_holds_a_whole_table_or_else_one_page_that_does_not_sort(rows, held):
+    html = macros.figure(Figure("", tables=[Table(pl.DataFrame({"n": range(rows)}))]), "UTC", "report")
+    assert (html.count("<td"), html.count("<tr hidden"), "data-grid" in html) == (held, held - 12, held > 12)
+    assert f"Rows 1-12 of {rows:,}." in html
 
 
 def test_an_assumption_moved_in_one_panel_reaches_all_and_sql(declare, view, sample_fleet):
@@ -264,8 +275,8 @@ def test_a_views_state_is_json_and_restores_controls_brush_and_rows(declare, vie
     untouched, shown = view.panel("trial"), view.panel("trial")
     shown.set(size=4)
     shown.select(ts=(datetime(2026, 10, 7, tzinfo=SITE_ZONE), datetime(2026, 10, 9, tzinfo=SITE_ZONE)))
-    send(shown.detail, "table", table=0, page=2)
-    send(shown.detail, "row", table=0, row=25)
+    send(shown.detail, "table", table="1", page=2)
+    send(shown.detail, "row", table="1", row=25)
 
     other = sample_fleet.explore()
     other._restore(json.loads(json.dumps(view._state())))
@@ -298,7 +309,7 @@ def test_a_selection_opens_a_figure_and_its_row_another_panel(declare, view):
     send(shown, "pick", picked={"y": [9, 2], "ts": {"time": "2026-10-01T08:00:00.000"}})
     assert shown.detail.sentence == "inside"
     assert picks == [{"y": (2, 9), "ts": datetime(2026, 10, 1, 8, tzinfo=SITE_ZONE)}]
-    send(shown.detail, "row", table=0, row=1)
+    send(shown.detail, "row", table="1", row=1)
     assert set(shown.detail.detail.data["table_name"]) == {"nodes"}
     view.set(pool="train")
     assert shown.detail is None
@@ -404,7 +415,7 @@ def test_every_part_of_a_figure_escapes_its_text():
     chart = alt.Chart(frame.select("name")).mark_text().encode(text="name:N")
     tables, stats = [Table(frame, name)], [Stat(name, name, name)]
     figure = Figure(name, chart, title=name, stats=stats, tables=tables, notes=[name], commands=[name])
-    html = macros.figure(figure, "UTC", "live", tools=True)
+    html = macros.figure(figure, "UTC", "live")
     assert html.count("<script") == html.count("</script") == 1
 
 

@@ -12,6 +12,7 @@ from gpukit._notebook.widgets.controls import (
     Text,
     Toggle,
 )
-from gpukit._notebook.widgets.figure import Figure, Open, Picked, Stat, Table, Tone
+from gpukit._notebook.widgets.figure import Figure, Open, Picked, Stat, Tone
 from gpukit._notebook.widgets.spec import CALCULATOR, panel
+from gpukit._notebook.widgets.table import Table
 from gpukit._notebook.widgets.worker import first_answer, progress

@@ -18,9 +18,10 @@ from gpukit._errors import UsageError
 from gpukit._measures import recent
 from gpukit._notebook import marks, theme
 from gpukit._notebook.chart import Chart
-from gpukit._notebook.widgets.display import Displayable
-from gpukit._notebook.widgets.figure import Figure, Table, error_figure
+from gpukit._notebook.widgets.display import WithTables
+from gpukit._notebook.widgets.figure import Figure, error_figure
 from gpukit._notebook.widgets.html import Charts, macros
+from gpukit._notebook.widgets.table import Table
 
 _KEPT_SAMPLES = 60
 _READINGS = ("busy_pct", "sm_active_pct", "mem_used_mib", "mem_total_mib", "power_w", "temp_c")
@@ -35,11 +36,13 @@ def live(interval_s: float = 2) -> "Live":
     return panel
 
 
-class Live(Displayable):
+class Live(WithTables):
     # Running a cell again would otherwise leave its old panel sampling, unseen, for the kernel's life.
     _latest: ClassVar["Live | None"] = None
+    _name = "live"
 
     def __init__(self, interval_s: float) -> None:
+        super().__init__()
         self._interval_s = interval_s
         self._samples: deque[tuple[datetime, Tables]] = deque(maxlen=_KEPT_SAMPLES)
         self._figure = Figure("There is no sample yet.")
@@ -84,7 +87,7 @@ class Live(Displayable):
 
     def _html(self, charts: Charts) -> Markup:
         buttons = macros.start_stop(self._running) if charts == "live" else Markup()
-        return buttons + macros.figure(self._figure, "UTC", charts, tools=False)
+        return buttons + macros.figure(self._arranged(self._figure), "UTC", charts)
 
     def _sample(self, shown: threading.Event) -> None:
         try:
@@ -123,7 +126,7 @@ def _figure(samples: Sequence[tuple[datetime, Tables]], interval_s: float) -> Fi
 
 
 def _table(rows: pl.DataFrame, title: str) -> Table:
-    return Table(rows, title, limit=64, hide=[column.name for column in rows if column.is_null().all()])
+    return Table(rows, title, limit=16, hide=[column.name for column in rows if column.is_null().all()])
 
 
 def _chart(devices: pl.DataFrame, step: timedelta, finding: str) -> Chart:

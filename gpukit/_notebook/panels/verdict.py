@@ -11,6 +11,7 @@ from gpukit._notebook import marks, theme
 from gpukit._notebook.chart import Chart
 from gpukit._notebook.panels import Figure, Table, panel
 from gpukit._notebook.panels.choice import options_table
+from gpukit._notebook.widgets.figure import TABLES
 from gpukit._planning.choice import FIX_NOT_COSTED, as_frame, choice
 from gpukit._planning.pool import planned_pool
 from gpukit._planning.prices import price_list
@@ -25,6 +26,8 @@ from gpukit._verdict.result import Verdict
 from gpukit._verdict.what_if import replayable
 
 ON_TIME = "Jobs on time (%)"
+# A site's only account or QOS is everyone, for whom the promise speaks.
+ONE_OF_SEVERAL = pl.len().over("kind") > 1
 _MOST_BARS = 10
 
 
@@ -34,16 +37,50 @@ def verdict(scope: Scope, brief: bool = False, headline: bool = True, prices: di
     decided = decide(scope)
     names = ("cluster", "pool", "gpus", "enough", "cause", "on_time_share", "allocated_share", "trust")
     data = pl.DataFrame({name: [getattr(pool, name) for pool in decided.pools] for name in names})
-    figure = Figure("", data=data, html=as_html(decided, headline=headline, detail=not brief))
     if not brief:
-        return figure
+        return replace(_in_full(decided, headline), data=data)
     try:
         said, tables = _costed_plan(scope, decided, prices)
     except GpukitError as error:
         said, tables = f"The plan is not costed. {error}", []
     grade = decided.confidence.partition(". ")[0].rstrip(".")
     rated = f" Confidence: {grade}." if decided.trust != "untestable" else ""
-    return replace(figure, sentence=f"{said}{rated}".strip(), tables=tables)
+    html = as_html(decided, headline=headline, detail=False)
+    return Figure(f"{said}{rated}".strip(), data=data, html=html, tables=tables)
+
+
+def _in_full(decided: Verdict, headline: bool) -> Figure:
+    """The text has room for a few of those who gain and lose. Here a table of them all takes that place."""
+    plan = (decided.pools or [decided])[0].plan
+    if not (plan and plan.effects and len(effects := pl.DataFrame(plan.effects).filter(ONE_OF_SEVERAL))):
+        return Figure("", html=as_html(decided, headline=headline))
+    html = as_html(decided, headline=headline, for_table=losers(effects) + TABLES)
+    return Figure("", html=html, tables=[effects_table(effects)] if TABLES in html else [])
+
+
+def effects_table(effects: pl.DataFrame) -> Table:
+    shown = effects.select(
+        pl.col("kind").replace("qos", "QOS"),
+        "name",
+        "jobs",
+        "on_time_share",
+        (100 * pl.col("on_time_change")).round(1).alias("Change (points)"),
+        "mean_wait_s",
+        change_in_wait_s="mean_wait_change_s",
+        change_in_lost_gpu_hours="lost_gpu_hours_change",
+    )
+    unchanged = [] if effects["lost_gpu_hours_change"].abs().sum() else ["change_in_lost_gpu_hours"]
+    return Table(shown, "Who gains and who loses: the record, and the change", limit=8, hide=unchanged)
+
+
+def losers(effects: pl.DataFrame) -> str:
+    """The table's first page may hold only those who gain."""
+    worse_off = effects.filter(pl.col("mean_wait_change_s") >= 1)
+    if worse_off.is_empty():
+        return "Nobody waits longer on average." if effects.height else ""
+    kind, name, longer_s = worse_off["kind", "name", "mean_wait_change_s"].row(0)
+    who = f"{kind.replace('qos', 'QOS')} {name}"
+    return f"The most time is lost by {who}, whose mean wait rises by {words.duration(longer_s)}."
 
 
 def _costed_plan(scope: Scope, decided: Verdict, prices: dict | None) -> tuple[str, list[Table]]:

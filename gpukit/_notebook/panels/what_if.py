@@ -25,7 +25,7 @@ from gpukit._notebook.panels import (
     Toggle,
     panel,
 )
-from gpukit._notebook.panels.verdict import ON_TIME
+from gpukit._notebook.panels.verdict import ON_TIME, ONE_OF_SEVERAL, effects_table, losers
 from gpukit._notebook.widgets.controls import Control
 from gpukit._notebook.widgets.worker import first_answer
 from gpukit._planning.answer import applicable
@@ -176,14 +176,13 @@ def what_if(scope: Scope, start: str, added_nodes: int, nodes: int | None = None
     recorded = f"{words.share(today.on_time_share(), 1)} recorded{whose}"
     changed = {"What if": what} if set(what.sweep.changes) != set(today.sweep.changes) else {}
     data = _curves(changed | {_TODAY: today}, size, gpus, verdict.plan.gpus if verdict.plan else gpus)
-    # A site's only account or QOS is everyone, for whom the promise speaks.
-    effects = what.effects(resized).filter(pl.len().over("kind") > 1) if changed or resized else None
+    effects = what.effects(resized).filter(ONE_OF_SEVERAL) if changed or resized else None
     meets, orders = share >= model.target, words.listing((fix.order for fix in what.fixes), len(what.fixes))
     said = (
         f"That {'meets' if meets else 'misses'} the target of {words.share(model.target)}.",
         _size_sentence(what, size),
         orders and f"Both assume that you {orders}.",
-        "" if effects is None else _losers(effects),
+        "" if effects is None else losers(effects),
         _against_plan(verdict, gpus, share),
     )
     needed = words.span(size.low, size.high) if size else "Out of reach"
@@ -192,7 +191,7 @@ def what_if(scope: Scope, start: str, added_nodes: int, nodes: int | None = None
     stats.append(Stat("GPUs for the target", needed, f"{words.number(model.gpus)} on hand"))
     drawn = "The history on each size. Dashed: the target. Shaded: the size for it, from best to worst case."
     chart = _chart(data, what, resized, size).titled(finding, drawn)
-    tables = [] if effects is None else [*_lines_table(what), _effects_table(effects)]
+    tables = [] if effects is None else [*_lines_table(what), effects_table(effects)]
     notes = [_EXPECTED, *_notes(what, effects is not None)]
     return Figure(" ".join(filter(None, said)), chart, data, stats=stats, tables=tables, notes=notes)
 
@@ -230,31 +229,6 @@ def _lines_table(what: Scenario) -> list[Table]:
     rows = [("slurm.conf", line) for line in conf] + [("a shell", line) for line in commands]
     title = "For a Slurm administrator: the changes that a line can make"
     return [Table(pl.DataFrame(rows, ["where", "command"], orient="row"), title)] if rows else []
-
-
-def _effects_table(effects: pl.DataFrame) -> Table:
-    shown = effects.select(
-        pl.col("kind").replace("qos", "QOS"),
-        "name",
-        "jobs",
-        "on_time_share",
-        (100 * pl.col("on_time_change")).round(1).alias("Change (points)"),
-        "mean_wait_s",
-        change_in_wait_s="mean_wait_change_s",
-        change_in_lost_gpu_hours="lost_gpu_hours_change",
-    )
-    unchanged = [] if effects["lost_gpu_hours_change"].abs().sum() else ["change_in_lost_gpu_hours"]
-    return Table(shown, "Who gains and who loses: the record, and the change", limit=8, hide=unchanged)
-
-
-def _losers(effects: pl.DataFrame) -> str:
-    """The table's first page may hold only those who gain."""
-    losers = effects.filter(pl.col("mean_wait_change_s") >= 1)
-    if losers.is_empty():
-        return "Nobody waits longer on average." if effects.height else ""
-    kind, name, longer_s = losers["kind", "name", "mean_wait_change_s"].row(0)
-    who = f"{kind.replace('qos', 'QOS')} {name}"
-    return f"The most time is lost by {who}, whose mean wait rises by {words.duration(longer_s)}."
 
 
 def _waits(today: Scenario, what: Scenario, gpus: float | None, share: float) -> Iterator[Stat]:

@@ -13,9 +13,10 @@ from gpukit import _text as words
 from gpukit._errors import UsageError
 from gpukit._measures import inventory
 from gpukit._notebook.widgets import display
-from gpukit._notebook.widgets.figure import Figure, Table
+from gpukit._notebook.widgets.figure import Figure
 from gpukit._notebook.widgets.html import describe_filters, macros
 from gpukit._notebook.widgets.spec import all_panels
+from gpukit._notebook.widgets.table import Table
 
 ORDER = "GPUKIT_REPORT"  # holds the views' states, and the real database if names are hidden
 _FRAME_ROWS = 50

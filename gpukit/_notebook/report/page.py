@@ -21,6 +21,7 @@ from gpukit import __version__
 from gpukit import _text as words
 from gpukit._notebook.chart import to_svg, vega_javascript
 from gpukit._notebook.widgets.html import static_text, templates
+from gpukit._notebook.widgets.table import datatables_javascript
 
 SIZE_LIMIT = 5_000_000  # bytes; what mail systems let through
 REMARK = "<!-- remark -->"  # a place in the masthead
@@ -84,16 +85,19 @@ def draw_ahead(cells: list[NotebookNode]) -> None:
 
 
 def with_charts(html: str) -> bytes:
-    """With the script that draws the charts and, if they fit, pictures for viewers that run none."""
+    """With the scripts for charts and tables and, if they fit, pictures for viewers that run none."""
 
     def with_picture(spec: re.Match[str]) -> str:
         source = f"data:image/svg+xml;base64,{_picture(spec[1])}"
         return f'{spec[0]}<noscript><img alt="Chart" src="{source}"></noscript>'
 
-    script = ""
+    codes = []
     if _SPEC.search(html):
-        code = vega_javascript() + static_text("charts.js") + "drawCharts(document);"
-        script = '<script type="module">' + code.replace("</script", r"<\/script") + "</script>"
+        codes += [vega_javascript() + static_text("charts.js") + "drawCharts(document);"]
+    if "data-grid=" in html:
+        codes += [datatables_javascript(), static_text("tables.js") + "drawTables(document, $.fn.dataTable);"]
+    escaped = (re.sub("<(?=/script|!--)", r"\\x3C", code) for code in codes)
+    script = "".join(f'<script type="module">{code}</script>' for code in escaped)
     for picture in (with_picture, r"\g<0><noscript>Open this file in a browser.</noscript>"):
         if len(content := (_SPEC.sub(picture, html) + script).encode()) <= SIZE_LIMIT:
             return content

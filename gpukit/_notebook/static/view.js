@@ -1,11 +1,13 @@
-// Shows a Screen of display.py, and sends it what the user does. charts.js is put before this.
+// Shows a Screen of display.py, and sends it what the user does. charts.js and tables.js are put before this.
 
 const SETTLE_MS = 250;
 const PATIENCE_MS = 10000;
+const DRAWN = ".gk-chart, .gk-table";
 const WORKING = '<span class="gk-working"><progress></progress>Working</span>';
 const RETRY = `<button data-send='{"do": "retry"}'>Retry</button>`;
 
 const lost = (why) => `<span class="gk-failed gk-lost">${why} This may be out of date.</span> ${RETRY}`;
+const release = (holder) => (holder.chart ? holder.chart.finalize() : holder.grid?.destroy(true));
 const blobUrl = (content, type) => URL.createObjectURL(new Blob([content], { type }));
 
 function settled(action) {
@@ -36,10 +38,11 @@ function onPick({ view, spec, vgSpec }, action) {
   view.addSignalListener("pick", settled(listener));
 }
 
-// Makes `old` like `fresh` in place, so that focus, open menus, unsent typing and unchanged charts survive.
+// Makes `old` like `fresh` in place, so that focus, open menus, unsent typing, tables and charts survive.
 function morph(old, fresh) {
-  const [wasChart, isChart] = [old, fresh].map((node) => node.matches?.(".gk-chart"));
-  if (old.nodeName !== fresh.nodeName || !old.attributes || wasChart !== isChart) return old.replaceWith(fresh);
+  if (old.nodeName !== fresh.nodeName || !old.attributes || old.dataset.key !== fresh.dataset.key) return old.replaceWith(fresh);
+  if (old.grid) return showPage(old, fresh);
+  const isChart = old.matches(".gk-chart");
   if (isChart && old.dataset.picked && !fresh.dataset.picked) old.drawn = null; // which clears its brush
   const { value, checked } = fresh;
   for (const { name } of [...old.attributes]) {
@@ -83,11 +86,9 @@ class ScreenView {
     "change:status": () => this.showStatus(),
     "msg:custom": (message, buffers) => this.receive(message, buffers),
   };
-  // It is given the text, since a redraw may have reset the box by then.
-  search = settled((table, search) => this.send({ do: "table", table, search }));
 
-  constructor(screen, parent, loadVega) {
-    Object.assign(this, { screen, loadVega, el: addDiv(parent, "gk-view") });
+  constructor(screen, parent, load) {
+    Object.assign(this, { screen, load, el: addDiv(parent, "gk-view") });
     for (const name of ["status", "body", "detail"]) this[name] = addDiv(this.el, `gk-${name}`);
     for (const type of ["click", "keydown", "input", "change"]) {
       for (const area of [this.status, this.body]) area.addEventListener(type, (event) => this[type](event));
@@ -108,7 +109,7 @@ class ScreenView {
     this.sight.disconnect();
     clearInterval(this.ticking);
     this.opened?.close();
-    for (const holder of this.body.querySelectorAll(".gk-chart")) holder.chart?.finalize();
+    this.body.querySelectorAll(DRAWN).forEach(release);
     this.el.remove();
   }
 
@@ -119,7 +120,7 @@ class ScreenView {
 
   send(message) {
     if (!this.unanswered++) this.askedAt = Date.now();
-    this.wantsFile ||= ["export", "share"].includes(message.do); // another view of this screen may not
+    this.wantsFile ||= ["export", "export_table", "share"].includes(message.do); // another view of this screen may not
     this.lastSent = message.do;
     this.screen.send(message);
     this.showStatus();
@@ -139,6 +140,7 @@ class ScreenView {
   retry() {
     if (!this.connected) return this.screen.widget_manager.kernel?.reconnect();
     this.unanswered = 0;
+    for (const table of this.body.querySelectorAll(".gk-table")) delete table.dataset.key; // its last request may be lost
     this.redraw();
     this.tellPlace(this.visible);
     this.send({ do: "retry" });
@@ -172,11 +174,13 @@ class ScreenView {
   }
 
   async draw() {
-    if (this.screen.get("html").includes("gk-chart")) await this.loadVega();
-    const before = [...this.body.querySelectorAll(".gk-chart")];
+    const html = this.screen.get("html");
+    const [grids] = await Promise.all([html.includes("data-grid") && this.load("datatables"), html.includes("gk-chart") && this.load("vega")]);
+    const before = this.body.querySelectorAll(DRAWN);
     this.el.style.minHeight = `${this.body.offsetHeight}px`; // so that the page does not jump meanwhile
-    morph(this.body, Object.assign(this.body.cloneNode(), { innerHTML: this.screen.get("html") }));
-    for (const holder of before) if (!this.body.contains(holder)) holder.chart?.finalize();
+    morph(this.body, Object.assign(this.body.cloneNode(), { innerHTML: html }));
+    for (const holder of before) if (!this.body.contains(holder)) release(holder);
+    if (grids) drawTables(this.body, grids.jQuery.fn.dataTable, (message) => this.send(message));
     await drawCharts(this.body, (holder) => {
       if (holder.closest(".gk-current")) onPick(holder.chart, (picked) => this.send({ do: "pick", picked }));
     });
@@ -192,7 +196,7 @@ class ScreenView {
   async showDetail() {
     this.opened?.close();
     const id = this.screen.get("detail");
-    this.opened = id ? new ScreenView(await this.screen.widget_manager.get_model(id), this.detail, this.loadVega) : null;
+    this.opened = id ? new ScreenView(await this.screen.widget_manager.get_model(id), this.detail, this.load) : null;
     if (this.opened) this.opened.reveal = this.lastSent === "row";
   }
 
@@ -216,12 +220,10 @@ class ScreenView {
 
   input({ target }) {
     target.edited = !target.matches("select, [type=checkbox]");
-    const table = target.closest("[data-table]");
-    if (table) this.search(+table.dataset.table, target.value);
-    else if (target.type === "range") {
+    if (target.type === "range") {
       const box = target.nextElementSibling;
       box.value = box.value.endsWith("%") ? `${+(100 * target.value).toFixed(2)}%` : target.value;
-    } else if (target.type === "search") {
+    } else if (target.matches(".gk-several [type=search]")) {
       for (const label of target.parentNode.querySelectorAll("label")) {
         label.hidden = !label.textContent.toLowerCase().includes(target.value.toLowerCase());
       }
@@ -229,7 +231,7 @@ class ScreenView {
   }
 
   change({ target }) {
-    if (target.type === "search" || !target.checkValidity()) return; // as a date is while its year is typed
+    if (target.matches("[type=search], .gk-table *") || !target.checkValidity()) return; // as a date is while its year is typed
     target.edited = target.type !== "text" && target.edited;
     this.send({ do: "set", name: target.closest(".gk-control").dataset.name, fields: fieldsOf(target) });
   }
@@ -237,12 +239,13 @@ class ScreenView {
 
 async function render({ model, el }) {
   const named = (trait) => model.widget_manager.get_model(model.get(trait));
-  const importVega = async () => import(blobUrl((await named("vega")).get("html"), "text/javascript"));
-  const loadVega = () => (globalThis.gpukitVega ??= importVega().finally(() => (globalThis.gpukitVega = globalThis.gpukitEmbed)));
+  const libraries = (globalThis.gpukitLibraries ??= {}); // each is loaded once for the page, or again if that failed
+  const fetchLibrary = async (name) => import(blobUrl((await named(name)).get("html"), "text/javascript"));
+  const load = (name) => (libraries[name] ??= fetchLibrary(name).catch((error) => delete libraries[name] && Promise.reject(error)));
   el.classList.add("gk-live");
   el.dataset.lmSuppressShortcuts = "true"; // or Jupyter takes the arrow keys from a slider
   el.innerHTML = `<style>.${model.get("snapshot")} { display: none }</style>`;
-  const view = new ScreenView(await named("screen"), el, loadVega);
+  const view = new ScreenView(await named("screen"), el, load);
   return () => view.close();
 }
 

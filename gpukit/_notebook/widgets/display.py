@@ -4,7 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 from uuid import uuid4
@@ -20,6 +20,7 @@ from traitlets import Unicode
 from gpukit._notebook.chart import vega_javascript
 from gpukit._notebook.widgets.figure import Figure, error_figure
 from gpukit._notebook.widgets.html import Charts, macros, static_text
+from gpukit._notebook.widgets.table import Table, datatables_javascript
 from gpukit._notebook.widgets.worker import Worker
 
 State = dict[str, Any]  # plain JSON
@@ -66,17 +67,19 @@ class Screen(ipywidgets.Widget):
 
 
 class _View(anywidget.AnyWidget):
-    _esm = static_text("charts.js", "view.js")
+    _esm = static_text("charts.js", "tables.js", "view.js")
     _css = static_text("figure.css", "notebook.css")
     screen = Unicode().tag(sync=True)
     vega = Unicode().tag(sync=True)
+    datatables = Unicode().tag(sync=True)
     snapshot = Unicode().tag(sync=True)  # the CSS class of the output that it hides
 
 
 @cache
-def _vega() -> Screen:
-    """Carries Vega to the browser once per kernel."""
-    return Screen(html=vega_javascript())
+def _libraries() -> dict[str, str]:
+    """The ids of the models that carry the large scripts to the browser, once per kernel."""
+    scripts = {"vega": vega_javascript(), "datatables": datatables_javascript()}
+    return {name: Screen(html=script).model_id for name, script in scripts.items()}
 
 
 class Snapshot:
@@ -88,7 +91,7 @@ class Snapshot:
         self._state: State = {}
         self._handle = DisplayHandle()
         self._worker = Worker()
-        view = _View(screen=screen.model_id, vega=_vega().model_id, snapshot=self._class)
+        view = _View(screen=screen.model_id, snapshot=self._class, **_libraries())
         widget = {"model_id": view.model_id, "version_major": 2, "version_minor": 1}
         fallback = "Run this cell for its controls."
         display({"application/vnd.jupyter.widget-view+json": widget, "text/plain": fallback}, raw=True)
@@ -200,6 +203,34 @@ def _polled() -> WeakKeyDictionary[Displayable, None]:
 
     threading.Thread(target=poll, name="gpukit-poll", daemon=True).start()
     return shown
+
+
+class WithTables(Displayable):
+    """Keeps the order, the search and the page that the reader has chosen for each of its tables."""
+
+    def __init__(self) -> None:
+        self._tables: State = {}
+        self._drawn: dict[str, Table] = {}
+
+    def _arranged(self, figure: Figure, prefix: str = "") -> Figure:
+        tables = {f"{prefix}{number}": table for number, table in enumerate(figure.tables, 1)}
+        self._drawn |= tables
+        return replace(figure, tables=[self._as_chosen(key, table) for key, table in tables.items()])
+
+    def _as_chosen(self, key: str, table: Table) -> Table:
+        return replace(table, key=key, **self._tables.get(key, {}))
+
+    def _on_table(self, table: str, **chosen: Any) -> None:
+        self._tables = self._tables | {table: chosen}
+        self._refresh()
+
+    def _on_export_table(self, table: str) -> None:
+        rows = self._as_chosen(table, self._drawn[table]).rows
+        self._download(f"{self._name}-{table}.csv", Figure("", data=rows).export(".csv")[0])
+
+    @property
+    @abstractmethod
+    def _name(self) -> str: ...
 
 
 class _ChartOutput(Displayable):

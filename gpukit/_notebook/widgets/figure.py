@@ -3,20 +3,20 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 import polars as pl
-import polars.selectors as cs
+from markupsafe import Markup
 
 from gpukit import _text as words
 from gpukit._csv import to_csv
 from gpukit._errors import GpukitError, MissingDataError, UsageError
 from gpukit._notebook.chart import AnyChart, font_warning, to_png, to_spec, to_svg
 from gpukit._notebook.widgets.controls import ASSUMPTIONS, Control
+from gpukit._notebook.widgets.table import Table
 
 FAILED = "This panel failed"
-_PLACE = "__place"
+TABLES = Markup("<!--tables-->")  # in a figure's `html`, the place for its tables
 
 Tone = Literal["good", "warning", "bad"]
 # A selection in a chart, by field: (low, high) from a brush, a value from a click.
@@ -39,57 +39,6 @@ class Stat:
     value: str
     note: str = ""
     tone: Tone | None = None
-
-
-@dataclass(frozen=True)
-class Table:
-    """Rows to read, a page at a time. A column's name decides its heading and its format, unless `raw`."""
-
-    frame: pl.DataFrame
-    title: str = ""
-    limit: int = 12  # rows on a page
-    hide: Sequence[str] = ()  # columns that only `opens` needs
-    opens: "Callable[[dict[str, Any]], Figure | Open] | None" = None  # what choosing a row shows
-    raw: bool = False
-    # What the reader has chosen.
-    sort: str = ""
-    descending: bool = False
-    search: str = ""
-    page: int = 0
-
-    @cached_property
-    def _found(self) -> pl.DataFrame:
-        rows = self.frame.with_row_index(_PLACE)
-        visible = ~cs.by_name(_PLACE, *self.hide, require_all=False)
-        texts = visible - cs.nested() - cs.binary() - cs.duration() - cs.object()
-        parts = [pl.lit(""), texts.cast(pl.String), (visible & cs.list(cs.string())).list.join(" ")]
-        line = pl.concat_str(parts, separator=" ", ignore_nulls=True).str.to_lowercase()
-        for word in self.search.lower().split():
-            rows = rows.filter(line.str.contains(word, literal=True))
-        if self.sort in rows.columns:
-            rows = rows.sort(self.sort, descending=self.descending, nulls_last=True, maintain_order=True)
-        return rows
-
-    @property
-    def rows(self) -> pl.DataFrame:
-        """All that the search finds, in order."""
-        return self._found.drop(_PLACE)
-
-    @property
-    def start(self) -> int:
-        return min(self.page, max(len(self._found) - 1, 0) // max(self.limit, 1)) * self.limit
-
-    @property
-    def places(self) -> pl.Series:
-        """Where the rows of the page lie in `frame`."""
-        return self._found[_PLACE].slice(self.start, self.limit)
-
-    @property
-    def shown(self) -> pl.DataFrame:
-        """The page's visible columns. Times that are all at midnight become dates."""
-        shown = self.rows.drop(self.hide, strict=False).slice(self.start, self.limit)
-        times = shown.select(cs.datetime())
-        return shown.with_columns(each.dt.date() for each in times if (each == each.dt.truncate("1d")).all())
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,23 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
+import polars as pl
 
 from gpukit import _text as words
 from gpukit._errors import MissingDataError, UsageError
 from gpukit._measures.scope import Scope
 from gpukit._notebook import chart
 from gpukit._notebook.widgets.controls import ASSUMPTIONS, Choice, Control, Several, Slider
-from gpukit._notebook.widgets.figure import Stat
+from gpukit._notebook.widgets.figure import TABLES, Stat
 from gpukit._notebook.widgets.spec import PanelResult, tabs_of
+from gpukit._notebook.widgets.table import MOST_REPORT_ROWS
 
 STATIC = Path(__file__).parents[1] / "static"
 
@@ -97,6 +99,13 @@ def change(stat: Stat, earlier: Iterable[Stat]) -> str:
     return prefix + words.number(round(now - before, 9), signed=True) + unit
 
 
+def cells(rows: pl.DataFrame, zone: str, raw: bool, ranked: bool) -> Iterator[tuple[list[str], Any]]:
+    """Each row's texts, and if `ranked`, the rank of each value in its column."""
+    ranks = rows.select(pl.all().rank("dense")).rows() if ranked else [None] * len(rows)
+    for row, rank in zip(rows.iter_rows(named=True), ranks, strict=True):
+        yield [cell_text(column, value, zone, raw) for column, value in row.items()], rank
+
+
 def cell_text(column: str, value: Any, zone: str, raw: bool = False) -> str:
     match value:
         case None:
@@ -138,9 +147,12 @@ def _quantity(column: str, value: float) -> str:
 
 templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
 templates.loader, templates.undefined = jinja2.FileSystemLoader(STATIC), jinja2.StrictUndefined
-templates.globals.update(words=words, vega=chart, cell_text=cell_text, describe_filters=describe_filters)
+templates.globals.update(words=words, vega=chart, cells=cells, describe_filters=describe_filters)
 templates.globals.update(change=change, ASSUMPTIONS=ASSUMPTIONS, LASTING=(MissingDataError, UsageError))
-templates.globals.update(describe_controls=describe_controls, tabs_of=tabs_of)
+templates.globals.update(
+    describe_controls=describe_controls, tabs_of=tabs_of, MOST_REPORT_ROWS=MOST_REPORT_ROWS
+)
+templates.globals.update(TABLES=TABLES)
 templates.tests.update(instance=isinstance)
 templates.filters.update(heading=heading, base64=lambda content: base64.b64encode(content).decode())
 templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":"), "default": str}

@@ -20,7 +20,7 @@ from gpukit._measures.scope import Scope
 from gpukit._notebook.chart import Chart
 from gpukit._notebook.widgets import display
 from gpukit._notebook.widgets.controls import Assumed, Choice, Fields, Number
-from gpukit._notebook.widgets.display import Displayable, State
+from gpukit._notebook.widgets.display import State, WithTables
 from gpukit._notebook.widgets.figure import Figure, Open, error_figure
 from gpukit._notebook.widgets.html import Charts, macros
 from gpukit._notebook.widgets.spec import FILTERS, Inputs, PanelResult, PanelSpec, compute, find
@@ -36,18 +36,18 @@ def plain(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=str))
 
 
-class Panel(Displayable):
+class Panel(WithTables):
     """A chart or a table with its controls. Its attributes wait for any running update."""
 
     def __init__(self, inputs: Inputs, assume: Assume = lambda _keys: None) -> None:
+        super().__init__()
         self._inputs = inputs
         self._assume = assume  # changes the view's assumptions
         self._view = ""  # its id, which groups the states in a saved notebook
         self._coded = inputs
         self._left: dict[str, Inputs] = {}  # the other tabs, as they were left
         self._call = plain([inputs.spec.name, inputs.given])  # by which a restored state finds it
-        self._chosen: State | None = None  # {"picked": a selection in the chart} or {"table": n, "row": n}
-        self._tables: State = {}  # by number: the sort, search and page of each
+        self._chosen: State | None = None  # {"picked": a selection in the chart} or {"table": key, "row": n}
         self._detail_state: State | None = None  # restored, for the detail once it opens
         self._place, self._put_off = "visible", False
         self._tabbed = True  # which a detail is not
@@ -125,18 +125,20 @@ class Panel(Displayable):
         if error and not isinstance(error, GpukitError) and not display.for_report:
             raise error
 
+    @property
+    def _name(self) -> str:
+        return self._inputs.spec.name
+
     def _html(self, charts: Charts) -> Markup:
         return self._render(self._latest(), charts)
 
     def _render(self, result: PanelResult, charts: Charts) -> Markup:
-        html = macros.result(self._paged(result), charts, self._opened or {}, self._changed(), self._tabbed)
+        if before := result.previous:  # whose rows open nothing, since they lie outside the filters
+            figure = replace(before.figure, tables=[replace(t, opens=None) for t in before.figure.tables])
+            before = replace(before, figure=self._arranged(figure, "previous-"))
+        result = replace(result, figure=self._arranged(result.figure), previous=before)
+        html = macros.result(result, charts, self._opened or {}, self._changed(), self._tabbed)
         return html + macros.detail(self._detail._html(charts)) if self._detail and charts != "live" else html
-
-    def _paged(self, result: PanelResult) -> PanelResult:
-        """The tables of the period before sort, search and page with those beside them."""
-        tables = [replace(t, **self._tables.get(str(n), {})) for n, t in enumerate(result.figure.tables)]
-        previous = result.previous and self._paged(result.previous)
-        return replace(result, figure=replace(result.figure, tables=tables), previous=previous)
 
     def _changed(self) -> dict[str, Any]:
         given = self._inputs.given.items()
@@ -173,7 +175,7 @@ class Panel(Displayable):
 
     def _change(self, inputs: Inputs) -> None:
         self._inputs, self._version = inputs, version(inputs.scope)
-        self._tables = {number: table | {"page": 0} for number, table in self._tables.items()}
+        self._tables = {key: table | {"page": 0} for key, table in self._tables.items()}
         self._choose(None)
 
     def _choose(self, chosen: State | None) -> None:
@@ -258,7 +260,7 @@ class Panel(Displayable):
             if "picked" in chosen:
                 picked = {name: _from_browser(value, result.zone) for name, value in chosen["picked"].items()}
                 return result.figure.follow(picked) if result.figure.follow else Figure("")
-            table = result.figure.tables[chosen["table"]]
+            table = result.figure.tables[int(chosen["table"]) - 1]
             return table.opens(table.frame.row(chosen["row"], named=True)) if table.opens else Figure("")
 
         scope = result.inputs.narrowed
@@ -301,21 +303,14 @@ class Panel(Displayable):
     def _on_pick(self, picked: State) -> None:
         self._choose({"picked": picked} if picked else None)
 
-    def _on_row(self, table: int, row: int) -> None:
+    def _on_row(self, table: str, row: int) -> None:
         if self._shown().inputs is self._inputs:  # or the row was one of an older table
             self._choose({"table": table, "row": row})
 
-    def _on_table(self, table: int, **paging: Any) -> None:
-        self._tables = self._tables | {str(table): self._tables.get(str(table), {}) | {"page": 0} | paging}
-        self._refresh()
-
-    def _on_export(self, suffix: str, table: int | None = None) -> None:
-        result, name = self._paged(self._shown()), self._inputs.spec.name
-        figure = replace(result.figure, data=result.both_periods)
-        if table is not None:
-            figure, name = Figure("", data=figure.tables[table].rows), f"{name}-{table + 1}"
-        content, warning = figure.export(suffix)
-        self._download(name + suffix, content)
+    def _on_export(self, suffix: str) -> None:
+        result = self._shown()
+        content, warning = replace(result.figure, data=result.both_periods).export(suffix)
+        self._download(self._name + suffix, content)
         if warning:
             self._say(warning)
 

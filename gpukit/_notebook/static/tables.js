@@ -1,0 +1,79 @@
+// Gives each table to DataTables. In a notebook the kernel finds the rows of a page; a report holds them all.
+
+const PAGE_LENGTHS = [25, 100];
+
+// Cells are ranked by their values, and an unknown one comes last either way.
+const byRank = (sign) => (a, b) => (a && b ? sign * (a - b) : !a - !b);
+
+function countRows(start, end, found, total, opens) {
+  const [first, last, count, all] = [start, end, found, total].map((number) => number.toLocaleString("en"));
+  const rows = found > end - start + 1 ? `Rows ${first}-${last} of ${count}` : `${count} row${found === 1 ? "" : "s"}`;
+  return `${rows}${found < total ? ` found among ${all}` : ""}${opens ? ". Choose one to open it." : ""}`;
+}
+
+// DataTables takes the rows of the plain table as its data, so that they are formatted in one place.
+function makeGrid(holder, DataTable, send) {
+  const { table, order, search, start, limit, found } = JSON.parse(holder.dataset.grid);
+  const [caption, plain, footer] = holder.children;
+  const headings = [...plain.querySelectorAll("th")];
+  const names = headings.map((heading) => heading.dataset.column);
+  const rows = [...plain.querySelectorAll("tbody tr")];
+  rows.forEach((row) => row.remove());
+  const columns = headings.map(({ className }, place) => ({
+    type: "rank",
+    orderSequence: className ? ["desc", "asc", ""] : ["asc", "desc", ""],
+    data: (row) => row.cells[place],
+    render: (cell, use) => (use === "display" ? cell.innerHTML : use === "filter" ? cell.textContent : +cell.dataset.rank),
+    createdCell: (cell, source) => (cell.className = source.className),
+  }));
+  function ask(request, answer) {
+    if (holder.arrived) return answer(holder.arrived);
+    const order = request.order.map(({ column, dir }) => [names[column], dir]);
+    send({ do: "table", table, order, search: request.search.value, page: request.start / request.length, limit: request.length });
+  }
+  const tools = send || found > limit;
+  holder.arrived = send && pageOf(holder, rows);
+  holder.replaceChildren(plain.firstChild);
+  holder.grid = new DataTable(holder.firstChild, {
+    ...(send ? { serverSide: true, ajax: ask, search: { search }, searchDelay: 250 } : { data: rows }),
+    columns,
+    autoWidth: false,
+    order: order.filter(([name]) => names.includes(name)).map(([name, way]) => [names.indexOf(name), way]),
+    displayStart: start,
+    pageLength: limit,
+    lengthMenu: [limit, ...PAGE_LENGTHS.filter((length) => length > limit)],
+    layout: {
+      topStart: caption,
+      topEnd: tools ? { search: { text: "", placeholder: "Search" } } : null,
+      bottomStart: tools ? "info" : null,
+      bottomEnd: [{ pageLength: { text: "_MENU_" } }, { paging: { firstLast: false, buttons: 5 } }, ...(send ? [footer] : [])],
+    },
+    language: { emptyTable: "", zeroRecords: "", lengthLabels: {} },
+    createdRow: (row, source) => source.getAttributeNames().forEach((name) => name === "hidden" || row.setAttribute(name, source.getAttribute(name))),
+    infoCallback: (_settings, start, end, total, found) => countRows(start, end, found, total, holder.querySelector("tr[data-send]")),
+    drawCallback() {
+      holder.classList.toggle("gk-one-page", this.api().page.info().recordsDisplay <= limit);
+    },
+  });
+  holder.querySelector("input")?.setAttribute("aria-label", "Search the table");
+  holder.querySelector("select").setAttribute("aria-label", "Rows on a page");
+  holder.arrived = null;
+}
+
+function pageOf(plain, data) {
+  const { found, total } = JSON.parse(plain.dataset.grid);
+  return { data, recordsFiltered: found, recordsTotal: total };
+}
+
+// The order and the search stay as the reader has them, since the kernel may be a step behind.
+function showPage(holder, plain) {
+  const { start, limit } = JSON.parse(plain.dataset.grid);
+  holder.arrived = pageOf(plain, [...plain.querySelectorAll("tbody tr")]);
+  holder.grid.page(start / limit).draw(false);
+  holder.arrived = null;
+}
+
+function drawTables(root, DataTable, send) {
+  DataTable.type("rank", "order", { asc: byRank(1), desc: byRank(-1) });
+  for (const holder of root.querySelectorAll("[data-grid]")) if (!holder.grid) makeGrid(holder, DataTable, send);
+}
