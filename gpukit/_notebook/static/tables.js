@@ -24,7 +24,7 @@ function makeGrid(holder, DataTable, send) {
     orderSequence: className ? ["desc", "asc", ""] : ["asc", "desc", ""],
     data: (row) => row.cells[place],
     render: (cell, use) => (use === "display" ? cell.innerHTML : use === "filter" ? cell.textContent : +cell.dataset.rank),
-    createdCell: (cell, source) => (cell.className = source.className),
+    createdCell: (cell, _value, row) => (cell.className = row.cells[place].className),
   }));
   function ask(request, answer) {
     if (holder.arrived) return answer(holder.arrived);
@@ -48,7 +48,7 @@ function makeGrid(holder, DataTable, send) {
       bottomStart: tools ? "info" : null,
       bottomEnd: [{ pageLength: { text: "_MENU_" } }, { paging: { firstLast: false, buttons: 5 } }, ...(send ? [footer] : [])],
     },
-    language: { emptyTable: "", zeroRecords: "", lengthLabels: {} },
+    language: { emptyTable: "", zeroRecords: "" },
     createdRow: (row, source) => source.getAttributeNames().forEach((name) => name === "hidden" || row.setAttribute(name, source.getAttribute(name))),
     infoCallback: (_settings, start, end, total, found) => countRows(start, end, found, total, holder.querySelector("tr[data-send]")),
     drawCallback() {
