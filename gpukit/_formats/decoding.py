@@ -13,18 +13,16 @@ from typing import Any, cast
 from unicodedata import normalize
 from zipfile import ZipFile, is_zipfile
 
-from charset_normalizer import from_bytes
+import chardet
 from xopen import xopen
 
 from gpukit._errors import UnreadableError
 
 MAX_WORKBOOK_BYTES = 256 << 20  # unpacked; about half a million rows
-UTF_8 = "utf_8"
+UTF_8 = "utf-8"
 # Without this list, the few accented or Chinese names in an export are often taken for a rarer encoding.
-_ENCODINGS = [UTF_8, "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
-_INSIDE_CHARACTERS = bytes(range(0x30, 0x100))  # the bytes that can continue a character in those
-_CUT_CHARACTER = re.compile(rb"[\x80-\xff]\+")  # Slurm shortens a value at any byte, and adds a +
-_DEGREES = re.compile(rb"[ -@\[]\xb0[CF]\b")  # Windows' °C, which is also a rare Chinese character
+_ENCODINGS = [UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252"]
+_CUT_VALUE = re.compile(rb"[\x80-\xf4]{1,64}\+")  # Slurm shortens a value even within a character, and adds +
 _COLOUR_CODE = re.compile(rb"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\([A-Z])")
 _CODE_FENCE = re.compile(rb"(?m)^```\w*$")
 _LINE_END = re.compile(rb"\r+\n?")
@@ -107,18 +105,8 @@ def _sheet_as_csv(sheet: Any) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    """The encoding of some text, which may end in the middle of a character."""
-    sample = data[: len(data.rstrip(_INSIDE_CHARACTERS)) // 2 * 2]
-    if b"\0" not in sample:
-        # The library looks at a few places only, and most lines of a log are ASCII.
-        lines = (line for line in sample.split(b"\n") if not line.isascii())
-        sample = b"\n".join(line for line in lines if not _CUT_CHARACTER.search(line))
-        if sample.decode(errors="ignore").encode() == sample:
-            return UTF_8  # other text is hardly ever valid UTF-8, and the library goes by how usual it looks
-        if _DEGREES.search(sample):
-            return "cp1252"
-    best = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    return best.encoding if best else UTF_8
+    found = chardet.detect(_CUT_VALUE.sub(b"+", data), include_encodings=_ENCODINGS, no_match_encoding=UTF_8)
+    return found["encoding"] or UTF_8  # None for what is no text, which `is_binary` reports
 
 
 def decode(data: bytes) -> str:

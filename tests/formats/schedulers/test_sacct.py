@@ -388,9 +388,14 @@ def test_reason_qos_and_priority_in_json(read, recorded):
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"), [("训练模型", "gb18030"), ("Müller", "cp1252"), ("Größe 训练", "utf-8")]
+    ("name", "encoding"),
+    [
+        *((name, "gb18030") for name in ("训练模型", "王芳")),
+        *((name, "cp1252") for name in ("Müller", "François")),
+        ("Größe 训练", "utf-8"),
+    ],
 )
-@pytest.mark.parametrize("jobs_before", [0, 1500])
+@pytest.mark.parametrize("jobs_before", [0, 1500, 3000])
 def test_one_name_tells_the_encoding(read, monkeypatch, name, encoding, jobs_before):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 150_000)
     jobs = read(export(*[{}] * jobs_before, {"JobName": name}, {}).encode(encoding))
