@@ -22,6 +22,7 @@ MAX_WORKBOOK_BYTES = 256 << 20  # unpacked; about half a million rows
 UTF_8 = "utf-8"
 # Without this list, the few accented or Chinese names in an export are often taken for a rarer encoding.
 _ENCODINGS = [UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252"]
+_LONG_ASCII = re.compile(rb"(?<=[\1-\x7f]{3})[\1-\x7f]{16,}(?=[\1-\x7f])")
 _CUT_VALUE = re.compile(rb"[\x80-\xf4]{1,64}\+")  # Slurm shortens a value even within a character, and adds +
 _COLOUR_CODE = re.compile(rb"\x1b(?:\[[0-9;?]*[ -/]*[@-~]|\([A-Z])")
 _CODE_FENCE = re.compile(rb"(?m)^```\w*$")
@@ -105,7 +106,9 @@ def _sheet_as_csv(sheet: Any) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    found = chardet.detect(_CUT_VALUE.sub(b"+", data), include_encodings=_ENCODINGS, no_match_encoding=UTF_8)
+    """A log is ASCII with a few names repeated in it, so each of those is shown to chardet once."""
+    names = dict.fromkeys(_LONG_ASCII.split(_CUT_VALUE.sub(b"+", data)))
+    found = chardet.detect(b"".join(names), include_encodings=_ENCODINGS, no_match_encoding=UTF_8)
     return found["encoding"] or UTF_8  # None for what is no text, which `is_binary` reports
 
 

@@ -403,6 +403,10 @@ def test_one_name_tells_the_encoding(read, monkeypatch, name, encoding, jobs_bef
     assert (f"read as {encoding}" in jobs.said) == (encoding != "utf-8")
 
 
+def test_a_short_name_on_every_line_tells_the_encoding(read):
+    assert read(export(*[{"JobName": "张伟"}] * 50).encode("gbk")).rows("name") == ["张伟"] * 50
+
+
 def test_the_encoding_can_be_given(ingest_text):
     fleet = ingest_text(export({"JobName": "обучение"}).encode("cp1251"), encoding="cp1251")
     assert fleet.sql("select name from jobs").item() == "обучение"
