@@ -226,6 +226,12 @@ def test_a_table_sorts_searches_pages_and_exports_every_row(declare, view):
     assert shown.detail.sentence == "n 13"
 
 
+@pytest.mark.parametrize("search", ["oct", "2026-10"])
+def test_a_search_finds_a_date_as_it_is_shown_or_exported(search):
+    days = pl.DataFrame({"at": [datetime(2026, month, 5, tzinfo=SITE_ZONE) for month in (9, 10, 11)]})
+    assert Table(days, search=search).rows.equals(days[1])
+
+
 @pytest.mark.parametrize(("rows", "held"), [(1000, 1000), (1001, 12)])
 def test_a_report_holds_a_whole_table_or_else_one_page_that_does_not_sort(rows, held):
     html = macros.figure(Figure("", tables=[Table(pl.DataFrame({"n": range(rows)}))]), "UTC", "report")

@@ -35,6 +35,7 @@ class Table:
         visible = ~cs.by_name(_PLACE, *self.hide, require_all=False)
         texts = visible - cs.nested() - cs.binary() - cs.duration() - cs.object()
         parts = [pl.lit(""), texts.cast(pl.String), (visible & cs.list(cs.string())).list.join(" ")]
+        parts.append((visible & (cs.date() | cs.datetime())).dt.strftime("%-d %b"))  # as it is shown
         line = pl.concat_str(parts, separator=" ", ignore_nulls=True).str.to_lowercase()
         for word in self.search.lower().split():
             rows = rows.filter(line.str.contains(word, literal=True))
