@@ -53,6 +53,22 @@ def test_the_order_outlasts_a_filter_and_the_page_does_not(lab, page, run):
     expect(column(table)).to_have_text([job for (job,) in expected[:20]])
 
 
+def test_a_table_that_is_never_paged_grows_with_its_rows(lab, page, run):
+    run("""from gpukit._notebook import panels
+@panels.panel("trial")
+def trial(scope):
+    rows = scope.frame(f"select distinct user_name from jobs where {scope.where('jobs')}")
+    return panels.Figure("", tables=[panels.Table(rows, limit=len(rows))])
+view.set(pool="serve")
+view.panel("trial")""")
+    table = cell(page, "trial").locator(".gk-view .gk-table")
+    expect(table.locator(".dt-info")).to_be_visible()
+    page.locator(".gk-bar").get_by_role("button", name="Reset").click()
+    ((users,),) = ask(lab, "select count(distinct user_name) from jobs")
+    expect(table.locator(".dt-info")).to_have_text(f"{users} rows")
+    expect(column(table)).to_have_count(users)
+
+
 def test_the_live_panels_table_keeps_its_order_from_sample_to_sample(page, run, tmp_path):
     run(STAND_IN.format(str(build(tmp_path))))
     live = cell(page, "gpukit.live").locator(".gk-view")

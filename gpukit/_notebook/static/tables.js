@@ -1,14 +1,15 @@
 // Gives each table to DataTables. In a notebook the kernel finds the rows of a page; a report holds them all.
 
 const PAGE_LENGTHS = [25, 100];
+const OPENS = ". Choose one to open it.";
 
 // Cells are ranked by their values, and an unknown one comes last either way.
 const byRank = (sign) => (a, b) => (a && b ? sign * (a - b) : !a - !b);
 
-function countRows(start, end, found, total, opens) {
+function countRows(start, end, total, found) {
   const [first, last, count, all] = [start, end, found, total].map((number) => number.toLocaleString("en"));
   const rows = found > end - start + 1 ? `Rows ${first}-${last} of ${count}` : `${count} row${found === 1 ? "" : "s"}`;
-  return `${rows}${found < total ? ` found among ${all}` : ""}${opens ? ". Choose one to open it." : ""}`;
+  return found < total ? `${rows} found among ${all}` : rows;
 }
 
 // DataTables takes the rows of the plain table as its data, so that they are formatted in one place.
@@ -26,10 +27,12 @@ function makeGrid(holder, DataTable, send) {
     render: (cell, use) => (use === "display" ? cell.innerHTML : use === "filter" ? cell.textContent : +cell.dataset.rank),
     createdCell: (cell, _value, row) => (cell.className = row.cells[place].className),
   }));
+  // A page that the kernel has sent is drawn at once. Any other is asked for, and comes through `showPage`.
   function ask(request, answer) {
     if (holder.arrived) return answer(holder.arrived);
     const order = request.order.map(({ column, dir }) => [names[column], dir]);
-    send({ do: "table", table, order, search: request.search.value, page: request.start / request.length, limit: request.length });
+    const { start, length: limit } = request;
+    send({ do: "table", table, order, search: request.search.value, page: start / limit, limit });
   }
   const tools = send || found > limit;
   holder.arrived = send && pageOf(holder, rows);
@@ -49,10 +52,13 @@ function makeGrid(holder, DataTable, send) {
       bottomEnd: [{ pageLength: { text: "_MENU_" } }, { paging: { firstLast: false, buttons: 5 } }, ...(send ? [footer] : [])],
     },
     language: { emptyTable: "", zeroRecords: "" },
-    createdRow: (row, source) => source.getAttributeNames().forEach((name) => name === "hidden" || row.setAttribute(name, source.getAttribute(name))),
-    infoCallback: (_settings, start, end, total, found) => countRows(start, end, found, total, holder.querySelector("tr[data-send]")),
+    createdRow(row, source) {
+      for (const { name, value } of source.attributes) if (name !== "hidden") row.setAttribute(name, value);
+    },
+    infoCallback: (_settings, ...numbers) => countRows(...numbers) + (holder.querySelector("tr[data-send]") ? OPENS : ""),
     drawCallback() {
-      holder.classList.toggle("gk-one-page", this.api().page.info().recordsDisplay <= limit);
+      const { pages, length } = this.api().page.info();
+      holder.classList.toggle("gk-one-page", pages < 2 && !PAGE_LENGTHS.includes(length));
     },
   });
   holder.querySelector("input")?.setAttribute("aria-label", "Search the table");
@@ -69,7 +75,7 @@ function pageOf(plain, data) {
 function showPage(holder, plain) {
   const { start, limit } = JSON.parse(plain.dataset.grid);
   holder.arrived = pageOf(plain, [...plain.querySelectorAll("tbody tr")]);
-  holder.grid.page(start / limit).draw(false);
+  holder.grid.page.len(limit).page(start / limit).draw(false);
   holder.arrived = null;
 }
 
