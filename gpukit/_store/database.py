@@ -101,6 +101,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self._readers = _readers.setdefault(self.path, _Readers(self.path))
+        self._created_ns: int | None = None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -202,6 +203,15 @@ class Database:
                 schema.upgrade(connection, {})
             connection.execute("checkpoint")
         draft.replace(self.path)
+        self._created_ns = self.path.stat().st_mtime_ns
+
+    def discard_if_unused(self) -> None:
+        """Delete the file if this object created it, and nothing has written to it since."""
+        if self._created_ns and self.exists():
+            with turn(self.path):
+                if self.path.stat().st_mtime_ns == self._created_ns:
+                    self.path.unlink()
+                    self.beside("lock").unlink(missing_ok=True)
 
     @contextmanager
     def _explained(self, *others: type[Exception]) -> Iterator[None]:

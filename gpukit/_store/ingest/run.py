@@ -31,7 +31,8 @@ def ingest(database: Database, paths: list[str], flags: FileOptions, again: bool
         format_named(flags.format)
     with tempfile.TemporaryDirectory(prefix="gpukit-") as spool:
         files = discover(paths, database.path, Path(spool))
-        if all(file.problem for file in files):  # a typo must not create a database
+        if all(file.problem for file in files):
+            database.discard_if_unused()  # a typo must not leave one behind
             return Receipt([f.report("failed" if f.named else "skipped", problem=f.problem) for f in files])
         with database.writing() as connection:
             sites, sources = SiteFiles(connection, files), load_sources(connection)
