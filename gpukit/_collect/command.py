@@ -1,5 +1,6 @@
 """`gpukit collect`: its flags, its signals and its exit status."""
 
+import argparse
 import math
 import os
 import re
@@ -7,7 +8,6 @@ import select
 import signal
 import socket
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,8 +28,8 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def parser() -> ArgumentParser:
-    parser = ArgumentParser(
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
         "gpukit collect",
         description="Sample this host's GPUs, CPUs, disks and network into files that `gpukit ingest` reads.",
         epilog="A TIME is in seconds, or has a unit: 30s, 5m, 12h, 7d.",
@@ -44,7 +44,7 @@ def parser() -> ArgumentParser:
     return parser
 
 
-def _run(flags: Namespace) -> None:
+def _run(flags: argparse.Namespace) -> None:
     if sys.platform != "linux":
         raise GpukitError("The collector needs Linux. `gpukit formats` lists other ways to record GPUs.")
     try:
@@ -82,10 +82,12 @@ def _seconds(text: str) -> float:
     found = re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+)([smhd]?)", text)
     if found and (seconds := float(found[1]) * _UNITS_S[found[2]]) >= SHORTEST_INTERVAL_S:
         return seconds
-    raise ArgumentTypeError(f"{text!r} is not a time of {SHORTEST_INTERVAL_S} s or more, like 10 or 5m")
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a time of {SHORTEST_INTERVAL_S} s or more, like 10 or 5m"
+    )
 
 
 def _host(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*", text):
-        raise ArgumentTypeError(f"{text!r} is not a host name: letters, digits, dots and dashes")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a host name: letters, digits, dots and dashes")
     return text

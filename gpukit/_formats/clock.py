@@ -356,6 +356,8 @@ def _decide_order(dates: list[list[int]], mark: str) -> tuple[str, bool]:
     # A log covers a short stretch, and a wrong order scatters its days over months.
     misfit = {order: (-len(days), days.sort().diff().sum()) for order, days in readings.items()}
     best = min(customary, key=misfit.__getitem__)
-    ties = (one for one in ("mdy", "dmy") if misfit[one] == misfit[best])
+    rivals = {
+        one for one in customary if misfit[one] == misfit[best] and (readings[one] != readings[best]).any()
+    }
     # No locale writes dots with the month first, and hardly any a two-digit year first.
-    return best, mark != "." and any(not readings[one].equals(readings[best]) for one in ties)
+    return best, mark != "." and bool(rivals - {"ymd"})

@@ -35,7 +35,6 @@ _FLAT = r'(?:"(?:[^"\\]|\\.)*"|[^"\[\]{}])'
 _WHOLE = rf"^\s*\{{(?:{_FLAT}|\[(?:\{{{_FLAT}*\}}|[,\s])*\])*\}}\s*$"
 _NUMBERS = "|".join(["gpukit", *(name for _, numbers in _FIELDS.values() for name in numbers.split())])
 _QUOTED_NUMBER = rf'("(?:{_NUMBERS})"\s*:\s*)"([-+.\deE]+)"'
-_TIME = pl.col("ts").str.replace(" ", "T").str.to_datetime("%FT%T%.f%#z", time_zone="UTC", strict=False)
 _DAMAGED = "not a whole sample of gpukit collect, which writes one line of strict JSON for each"
 
 
@@ -45,7 +44,7 @@ def read(log: Log) -> Iterator[Rows]:
         samples = _decoded(log, lines)
         if (samples["gpukit"] > FILE_VERSION).any():
             raise UnreadableError("a newer gpukit collected it. Upgrade gpukit on this machine")
-        samples = samples.with_columns(_TIME)
+        samples = samples.with_columns(ts=_times(samples["ts"]))
         samples = log.keep(samples, pl.col("ts").is_not_null(), "its time is missing, or has no zone")
         for table in _TABLES:
             listed = samples.select("line", "ts", "host", table).filter(pl.col(table).list.len() > 0)
@@ -66,6 +65,11 @@ def _decoded(log: Log, lines: pl.DataFrame) -> pl.DataFrame:
             return _decoded(log, lines.clear())
     half = len(lines) // 2
     return pl.concat([_decoded(log, lines[:half]), _decoded(log, lines[half:])])
+
+
+def _times(stamps: pl.Series) -> pl.Series:
+    stamps = stamps.str.replace(" ", "T")
+    return stamps.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", time_zone="UTC", strict=False)
 
 
 FORMAT = Format(

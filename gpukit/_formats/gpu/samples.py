@@ -1,7 +1,7 @@
 """The cells of any GPU tool as samples: in our units, each with its time and its device."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from statistics import median
 from typing import cast
@@ -162,9 +162,7 @@ def _to_columns(table: Cells, sources: Sources) -> pl.DataFrame:
     log, cells = table.log, table.rows
     rest = cells.select(pl.exclude(r"^\d+$", "text"))
     shared = _values(log, cells, {at: meaning for at, meaning in sources.items() if not meaning.device})
-    if "throttle_reasons" not in shared and (flags := list(_throttle_flags(table))):
-        mask = pl.when(pl.coalesce(flags).is_not_null()).then(pl.sum_horizontal(flags))
-        shared["throttle_reasons"] = column(cells, mask)
+    shared = _throttle_flags(table) | shared
     rows, parts = rest.with_columns(**shared), []
     for host, gpu in dict.fromkeys(m.device for _, m in sorted(sources.items()) if m.device):
         values = _values(log, cells, {at: m for at, m in sources.items() if m.device == (host, gpu)})
@@ -249,10 +247,15 @@ def _label(log: Log, cells: pl.Series) -> pl.Series:
     return text if tidy.equals(seen) else text.replace(seen, tidy)
 
 
-def _throttle_flags(cells: Cells) -> Iterator[pl.Series]:
-    """The bits of NVML's mask, where there is a column for each reason."""
+def _throttle_flags(cells: Cells) -> dict[str, pl.Series]:
+    """NVML's bit mask, where there is a column for each reason."""
     reasons = {re.sub(r"^clocks(event|throttle)reasons", ":", simplify(name)): name for name in cells.names}
-    for bit, reason in enumerate(_THROTTLE_BITS):
-        if name := reasons.get(f":{reason}"):
-            states = cells.text(name).str.to_lowercase()
-            yield states.replace_strict({"active": 1 << bit, "not active": 0}, default=None)
+    flags = [
+        cells.text(name)
+        .str.to_lowercase()
+        .replace_strict({"active": 1 << bit, "not active": 0}, default=None)
+        for bit, reason in enumerate(_THROTTLE_BITS)
+        if (name := reasons.get(f":{reason}"))
+    ]
+    mask = pl.when(pl.coalesce(flags).is_not_null()).then(pl.sum_horizontal(flags)) if flags else None
+    return {} if mask is None else {"throttle_reasons": column(cells.rows, mask)}

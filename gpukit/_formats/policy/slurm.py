@@ -24,7 +24,12 @@ _SCHEDULING = re.compile(
 )
 _UNSET = {"", "(null)", "n/a", "none", "unlimited", "infinite", "unknown"}
 _PARAMETER_LISTS = ("SchedulerParameters", "PreemptParameters", "PriorityParameters")
-_RECORDS = {"Partition": "partition", "Reservation": "reservation", "Switch": "switch", "Block": "switch"}
+_RECORDS = {
+    "PartitionName": "partition",
+    "ReservationName": "reservation",
+    "SwitchName": "switch",
+    "BlockName": "switch",
+}
 _NO_RESERVATIONS = "No reservations in the system"
 _PAIR = re.compile(r"(?<!\S)(\w+)=(\S*)")
 
@@ -108,7 +113,7 @@ def _from_scontrol(log: Log) -> Iterator[Entry]:
             config[name] = value
         elif is_config and name == "AuthInfo":  # a requeued job is held for this long
             config.update(re.findall(r"\b(cred_expire)=(\d+)", value))
-        elif opening := re.match(rf"({'|'.join(_RECORDS)})Name=(\S+)", text):
+        elif opening := re.match(rf"({'|'.join(_RECORDS)})=(\S+)", text):
             entry = Entry(line, f"scontrol {_RECORDS[opening[1]]}", _RECORDS[opening[1]], opening[2], ts=date)
             found.append((entry, record := dict(_PAIR.findall(text, opening.end()))))
         elif text == _NO_RESERVATIONS:

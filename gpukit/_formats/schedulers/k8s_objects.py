@@ -45,6 +45,7 @@ class Part(Struct, rename="camel"):
 
 
 class Owner(Part):
+    kind: str = ""
     name: str = ""
 
 

@@ -1,15 +1,13 @@
-"""Slurm's job history, as `sacct` prints it in text and, from 21.08 on, as JSON."""
+"""Slurm's job history, as `sacct` prints it in text."""
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import polars as pl
 
 from gpukit import _recipes
 from gpukit._errors import UnreadableError
 from gpukit._formats import Format, Log, Rows, column
-from gpukit._formats.json_stream import lists, paths_in, place_of
 from gpukit._formats.numbers import ROUNDED, each_distinct, text_or_null
 from gpukit._formats.schedulers import slurm_table as table
 from gpukit._formats.schedulers import slurm_values as values
@@ -72,24 +70,6 @@ _COLUMNS = table.Columns(
         rf"|^(?=.*{_FINAL_STATE}).*{_STAMP}|\bbilling=\d+,cpu=\d"
     ),
 )
-_JSON_PATHS = {
-    **{name: name for name in ("user", "account", "cluster", "partition", "qos", "priority", "sluid")},
-    **{name: f"time.{name}" for name in ("eligible", "start", "end")},
-    "submit": "time.submission",
-    "elapsedraw": "time.elapsed",
-    "timelimitraw": "time.limit",
-    "jobidraw": "job_id",
-    "jobname": "name",
-    "state": "state.current",
-    "reason": "state.reason",
-    "restarts": "restart_cnt",
-    "nnodes": "allocation_nodes",
-    "nodelist": "nodes",
-    "alloctres": "tres.allocated",
-    "reqtres": "tres.requested",
-    **{path: path for path in ("array.job_id", "array.task_id", "array.task")},
-    **{path: path for path in ("het.job_id", "het.job_offset")},
-}
 
 
 def read(log: Log) -> Iterator[Rows]:
@@ -102,7 +82,11 @@ def read(log: Log) -> Iterator[Rows]:
         raise UnreadableError(f"this sacct export lacks {lacking}. Export again with: {_recipes.JOBS}")
     if not export.names & {"submit", "eligible", "planned"}:
         log.warn(f"it has no Submit column, so waits are unknown. Export again with: {_recipes.JOBS}")
-    return job_rows(log, _frames(log, export), _ADVICE)
+    return read_tables(log, export)
+
+
+def read_tables(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[Rows]:
+    return job_rows(log, _frames(log, tables), _ADVICE)
 
 
 def _frames(log: Log, tables: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -325,42 +309,6 @@ def _derived(rows: pl.DataFrame, span: pl.Series) -> Iterator[pl.Expr]:
         yield (pl.col("started_at") - as_duration(duration_s(rows["planned"]))).alias("eligible_at")
 
 
-def _is_json(log: Log) -> bool:
-    lists_no_jobs = {"jobs", "meta", "errors"} <= paths_in(log) and "jobs.item" not in paths_in(log)
-    return lists_no_jobs or lists(log, "jobs", "time.submission", "derived_exit_code")
-
-
-def _read_json(log: Log) -> Iterator[Rows]:
-    """Each job is put into sacct's text columns, and read as those are."""
-    jobs = values.json_records(log, place_of(log, "jobs"), _JSON_PATHS)
-    printed = (job | {"jobid": _id_as_printed(job), "state": _state_as_printed(job)} for job in jobs)
-    return job_rows(log, _frames(log, values.text_frames(printed)), _ADVICE)
-
-
-def _state_as_printed(job: dict[str, Any]) -> str:
-    """An attempt that was requeued is PENDING with a flag, and the text commands print the flag."""
-    words = (job["state"] or "").split(",")
-    return next(word for word in ("REQUEUED", "RESIZING", *words) if word in words)
-
-
-def _id_as_printed(job: dict[str, Any]) -> str | None:
-    array, leader = job["array.job_id"], job["het.job_id"]
-    if array not in (None, "0"):
-        if job["array.task_id"] is not None:
-            return f"{array}_{job['array.task_id']}"
-        if job["array.task"]:
-            return f"{array}_[{_task_ranges(job['array.task'])}]"
-    return job["jobidraw"] if leader in (None, "0") else f"{leader}+{job['het.job_offset'] or 0}"
-
-
-def _task_ranges(tasks: str) -> str:
-    """Waiting tasks are a hexadecimal mask: 0x1D is `0-0,2-4`."""
-    if not re.fullmatch(r"0x[0-9A-Fa-f]+", tasks):
-        return tasks
-    bits = f"{int(tasks, 16):b}"[::-1]
-    return ",".join(f"{run.start()}-{run.end() - 1}" for run in re.finditer("1+", bits))
-
-
 FORMAT = Format(
     "sacct",
     "Jobs",
@@ -371,5 +319,3 @@ FORMAT = Format(
     precedence=-11,
     plain_start=re.compile(rb"[A-Za-z|]+\n(?=.*\dT\d\d:)"),
 )
-_JSON_SUMMARY = "Slurm job history, from 21.08 on"
-JSON = Format("sacct-json", "Jobs", _JSON_SUMMARY, _recipes.SACCT_JSON, _is_json, _read_json, precedence=-1)

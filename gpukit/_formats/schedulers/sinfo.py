@@ -200,7 +200,9 @@ def _node_rows(log: Log, tables: Iterable[pl.DataFrame], listings: Listings) -> 
         # Partitions that share a node become one pool, so any one of them can stand for it.
         in_use.append(counted.select(*keys, "allocated_gpus", queue=pl.col("queues").list.first()))
     if in_use and len(hosts := pl.concat(in_use).unique(keys, keep="first")):
-        yield listings.pool_samples(hosts.drop("host").group_by("listing", "cluster", "queue").sum())
+        yield listings.pool_samples(
+            hosts.group_by("listing", "cluster", "queue").agg(pl.sum("allocated_gpus"))
+        )
 
 
 def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
@@ -234,8 +236,9 @@ def _nodes(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _installed(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
     is_future = first_of(rows, "state").str.contains(r"(?i)\b(future|futr)")
-    note = "nodes in the state FUTURE are not installed yet, and were left out"
-    return log.pass_over(rows, is_future, note)
+    return log.pass_over(
+        rows, is_future, "nodes in the state FUTURE are not installed yet, and were left out"
+    )
 
 
 def _is_scontrol(log: Log) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from gpukit._formats import Format, Log, Rows, column
+from gpukit._formats import Format, Log, Rows
 from gpukit._formats.clock import UTC_TIME
 from gpukit._formats.numbers import each_distinct
 from gpukit._formats.schedulers import records
@@ -159,7 +159,9 @@ def _with_states(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         log.note(f"the state {state[:40]!r} is not one that gpukit knows, and was inferred from the times")
     # A trace of pods gives the phase that each was in when it was deleted.
     outdated = pl.col("named").is_in(["pending", "running"]) & pl.col("ended_at").is_not_null()
-    expected = column(rows, outdated & (pl.col("named") == "pending") & pl.col("started_at").is_not_null())
+    expected = (
+        (rows["named"] == "pending") & rows["started_at"].is_not_null() & rows["ended_at"].is_not_null()
+    )
     log.tally("waiting jobs with a start and an end, which squeue only expects", expected)
     rows = rows.with_columns(pl.when(~expected.fill_null(False)).then(pl.col(TIMES[2:])))
     log.state["has_starts"] = log.state.get("has_starts") or rows["started_at"].count() > 0
