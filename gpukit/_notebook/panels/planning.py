@@ -36,6 +36,13 @@ def gpu_choice(label: str, default: str | None = None) -> Callable[[Scope], Choi
     return fit
 
 
+def old_gpu(scope: Scope) -> Choice:
+    known = list(selected_cards(scope).gpus)
+    if card_on_hand(scope):
+        return Choice("From", known, blank="the pool's own, with its history")
+    return Choice("From", known, EXAMPLE_GPU)
+
+
 def price_controls(*keys: str) -> dict[str, Any]:
     """Controls for prices, which every panel of the view then follows."""
     return {key: Assumed(f"prices.{key}") for key in keys}
