@@ -189,10 +189,21 @@ class Fleet:
 
         `policy` is site (the exported one), fifo, backfill, fairshare or firstfit.
         """
-        asked = {name: value for name, value in locals().items() if value is not None}
         from gpukit._verdict.what_if import WhatIf, replay_history
 
-        what_if = WhatIf(**{name: asked[name] for name in asked.keys() - {"self", "policy", "gpus", "nodes"}})
+        what_if = WhatIf(
+            growth=growth,
+            speedup=speedup,
+            lift_limits=lift_limits,
+            merge_pools=merge_pools,
+            quotas=quotas or {},
+            user_gpus=user_gpus,
+            tiers=tiers or (),
+            preemption=preemption,
+            checkpoint_minutes=checkpoint_minutes,
+            time_limit_hours=time_limit_hours,
+            one_rack=one_rack,
+        )
         return replay_history(self._fresh(), policy, what_if, gpus, nodes)
 
     def plan(self, **prices: Any) -> "Plan":

@@ -205,7 +205,7 @@ def parse_site(content: str, path: str) -> Site:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise GpukitError(f"{path}: this is not valid TOML: {error}. Correct it and ingest again.") from None
     except msgspec.ValidationError as error:
-        problem, _, trail = str(error).partition(" - at `$.")
+        problem, _, trail = str(error).replace("`key` in ", "").partition(" - at `$.")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
             key, nearest = unknown[1], suggest(unknown[1], _keys_at(trail))
             raise GpukitError(f"{_place(path, content, key)}: unknown key {key!r}. {nearest}") from None

@@ -22,6 +22,7 @@ SIZE = "[[capacity]]\ngpus = 8\n"
         (f"[[capacity]]\ngpus = {10**22}", "line 2: .*gpus"),
         ("[thresholds]\nstall_share = 0.2", "line 2: unknown key 'stall_share'"),
         ("\n[pools.a]\nworklod = 'training'", r"line 3: unknown key 'worklod'. Did you mean 'workload'\?"),
+        ("\n[catalogue.gpus.x]\npeak_tflops = {fp17 = 1}", "line 3: catalogue.*peak_tflops: .*'fp17'"),
         ("'' = 1", "unknown key ''"),
         ("[prices.gpus.l4]\npurchas = 1", "line 2: unknown key 'purchas'. Did you mean 'purchase'"),
         ("[target]\nshare = 95", r"line 2: target.share: .*<= 1"),
