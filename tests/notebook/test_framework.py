@@ -226,6 +226,12 @@ def test_a_table_sorts_searches_pages_and_exports_every_row(declare, view):
     assert shown.detail.sentence == "n 13"
 
 
+def test_numbers_within_text_sort_by_their_value():
+    names = ["5-8", "17-32", "999", "1000_2", "1000_10", "gpu2", "GPU10", None]
+    table = Table(pl.DataFrame({"name": names[::-1]}), order=[("name", "asc")])
+    assert table.rows["name"].to_list() == names
+
+
 @pytest.mark.parametrize("search", ["oct", "2026-10"])
 def test_a_search_finds_a_date_as_it_is_shown_or_exported(search):
     days = pl.DataFrame({"at": [datetime(2026, month, 5, tzinfo=SITE_ZONE) for month in (9, 10, 11)]})

@@ -18,7 +18,7 @@ from gpukit._notebook import chart
 from gpukit._notebook.widgets.controls import ASSUMPTIONS, Choice, Control, Several, Slider
 from gpukit._notebook.widgets.figure import TABLES, Stat
 from gpukit._notebook.widgets.spec import PanelResult, tabs_of
-from gpukit._notebook.widgets.table import MOST_REPORT_ROWS
+from gpukit._notebook.widgets.table import MOST_REPORT_ROWS, sort_key
 
 STATIC = Path(__file__).parents[1] / "static"
 
@@ -101,7 +101,9 @@ def change(stat: Stat, earlier: Iterable[Stat]) -> str:
 
 def cells(rows: pl.DataFrame, zone: str, raw: bool, ranked: bool) -> Iterator[tuple[list[str], Any]]:
     """Each row's texts, and if `ranked`, the rank of each value in its column."""
-    ranks = rows.select(pl.all().rank("dense")).rows() if ranked else [None] * len(rows)
+    ranks = (
+        rows.select(sort_key(each).rank("dense") for each in rows).rows() if ranked else [None] * len(rows)
+    )
     for row, rank in zip(rows.iter_rows(named=True), ranks, strict=True):
         yield [cell_text(column, value, zone, raw) for column, value in row.items()], rank
 

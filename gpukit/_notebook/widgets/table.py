@@ -40,7 +40,8 @@ class Table:
         for word in self.search.lower().split():
             rows = rows.filter(line.str.contains(word, literal=True))
         if order := {name: way == "desc" for name, way in self.order if name in rows.columns}:
-            rows = rows.sort([*order], descending=[*order.values()], nulls_last=True, maintain_order=True)
+            keys = [sort_key(rows[name]) for name in order]
+            rows = rows.sort(keys, descending=[*order.values()], nulls_last=True, maintain_order=True)
         return rows
 
     @property
@@ -58,6 +59,14 @@ class Table:
         shown = rows.drop(_PLACE, *self.hide, strict=False)
         days = (each for each in shown.select(cs.datetime()) if (each == each.dt.truncate("1d")).all())
         return shown.with_columns(each.dt.date() for each in days), rows[_PLACE]
+
+
+def sort_key(column: pl.Series) -> pl.Series:
+    """Numbers within text go by their value: gpu2 before gpu10, and 5-8 before 17-32."""
+    if column.dtype != pl.String:
+        return column
+    padded = column.str.to_lowercase().str.replace_all(r"\d+", "0" * 12 + "$0")
+    return padded.str.replace_all(r"0*(\d{12})", "$1")
 
 
 @cache
