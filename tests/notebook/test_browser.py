@@ -50,9 +50,8 @@ def test_panels_and_sql_follow_what_is_typed_and_export_every_row(lab, page, run
 
     grid.get_by_role("searchbox").press_sequentially("rcohen")
     grid.get_by_role("columnheader", name="job_id").click()
-    found = ask(
-        lab, "select job_id from jobs where gpus > 0 and gpus <= 2 and user_name = 'rcohen' order by 1"
-    )
+    own = "from jobs where gpus > 0 and gpus <= 2 and user_name = 'rcohen'"
+    found = ask(lab, f"select job_id {own} order by split(job_id, '_')::int[]")
     expect(grid).to_contain_text(f"of {len(found):,} found")
     grid.get_by_role("link", name="Next").click()
     expect(grid.locator("td").first).to_have_text(found[20][0])

@@ -40,6 +40,17 @@ def test_a_million_rows_sort_by_two_columns_and_stay_text(page, run, app):
     assert not [error for error in page.errors if "DataTables" in error or "TypeError" in error]
 
 
+def test_a_heading_clicked_at_once_keeps_what_was_typed(page, run):
+    run("%%sql\nselect n from range(100) t(n)")
+    table = cell(page, "range(100)").locator(".gk-view .gk-table")
+    table.get_by_role("searchbox").evaluate("""box => {
+        box.value = "7";
+        box.dispatchEvent(new Event("input"));
+        box.closest(".gk-table").querySelector("th").click();
+    }""")
+    expect(column(table)).to_have_text([str(n) for n in range(99, 0, -1) if "7" in str(n)])
+
+
 def test_the_order_outlasts_a_filter_and_the_page_does_not(lab, page, run):
     run("%%sql\nselect job_id from jobs")
     table = cell(page, "from jobs").locator(".gk-view .gk-table")
@@ -48,7 +59,9 @@ def test_the_order_outlasts_a_filter_and_the_page_does_not(lab, page, run):
     table.get_by_role("link", name="Next").click()
     expect(table).to_contain_text("Rows 21-40")
     tick(page, "pool", "train")
-    expected = ask(lab, "select job_id from jobs where pool = 'train' order by 1 desc")
+    expected = ask(
+        lab, "select job_id from jobs where pool = 'train' order by split(job_id, '_')::int[] desc"
+    )
     expect(table).to_contain_text(f"Rows 1-20 of {len(expected):,}")
     expect(column(table)).to_have_text([job for (job,) in expected[:20]])
 

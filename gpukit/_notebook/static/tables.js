@@ -38,7 +38,7 @@ function makeGrid(holder, DataTable, send) {
   holder.arrived = send && pageOf(holder, rows);
   holder.replaceChildren(plain.firstChild);
   holder.grid = new DataTable(holder.firstChild, {
-    ...(send ? { serverSide: true, ajax: ask, search: { search }, searchDelay: 250 } : { data: rows }),
+    ...(send ? { serverSide: true, ajax: ask, search: { search } } : { data: rows }),
     columns,
     autoWidth: false,
     order: order.filter(([name]) => names.includes(name)).map(([name, way]) => [names.indexOf(name), way]),
@@ -61,7 +61,10 @@ function makeGrid(holder, DataTable, send) {
       holder.classList.toggle("gk-one-page", pages < 2 && !PAGE_LENGTHS.includes(length));
     },
   });
-  holder.querySelector("input")?.setAttribute("aria-label", "Search the table");
+  const box = holder.querySelector("input");
+  box?.setAttribute("aria-label", "Search the table");
+  // DataTables would wait 400 ms, and a click on a heading in that time would wipe what was typed.
+  box?.addEventListener("input", () => holder.grid.search(box.value).draw());
   holder.querySelector("select").setAttribute("aria-label", "Rows on a page");
   holder.arrived = null;
 }
