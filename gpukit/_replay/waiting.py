@@ -181,7 +181,8 @@ class Queue:
         """Hand out each moment's GPUs once, in order. One idle GPU does not explain a thousand waits."""
         wanting = wanting & (self.gpus <= budget + _SLACK)
         running = np.concatenate([[0], np.cumsum(self.gpus * wanting)])
-        return wanting & (running[1:] - running[np.searchsorted(self.moment, self.moment)] <= budget + _SLACK)
+        before = running[np.searchsorted(self.moment, np.arange(len(self.at_s)))]
+        return wanting & (running[1:] - before[self.moment] <= budget + _SLACK)
 
     @cached_property
     def left_over(self) -> Floats:
