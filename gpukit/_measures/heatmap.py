@@ -9,6 +9,7 @@ import polars as pl
 
 from gpukit import _recipes
 from gpukit._errors import MissingDataError
+from gpukit._measures.ordering import sort_key
 from gpukit._measures.sampled import devices_sql, hours_sql, no_samples, rollup_sql, sampled_ends
 from gpukit._measures.scope import Result, Scope
 from gpukit._store.connection import literal, one_of, table_sql
@@ -80,12 +81,7 @@ group by all order by gpu_hours desc, job_id""")
 
 def _rows(devices: pl.DataFrame) -> tuple[RowUnit, pl.DataFrame]:
     """Each device's row: its own, its host's, or one for a run of hosts that are named in sequence."""
-
-    def naturally(name: str) -> pl.Expr:
-        padded = pl.col(name).str.replace_all(r"(\d+)", "00000000$1")
-        return padded.str.replace_all(r"0*(\d{8})", "$1")
-
-    devices = devices.sort("cluster", "pool", naturally("host"), naturally("gpu"))
+    devices = devices.sort("cluster", "pool", sort_key(devices["host"]), sort_key(devices["gpu"]))
     host = pl.col("host") if devices["cluster"].n_unique() == 1 else pl.format("{}/{}", "cluster", "host")
     hosts = devices.select(host).n_unique()
     if len(devices) <= _MOST_GPUS:

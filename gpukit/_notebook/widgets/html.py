@@ -13,12 +13,13 @@ import polars as pl
 
 from gpukit import _text as words
 from gpukit._errors import MissingDataError, UsageError
+from gpukit._measures.ordering import sort_key
 from gpukit._measures.scope import Scope
 from gpukit._notebook import chart
 from gpukit._notebook.widgets.controls import ASSUMPTIONS, Choice, Control, Several, Slider
 from gpukit._notebook.widgets.figure import TABLES, Stat
 from gpukit._notebook.widgets.spec import PanelResult, tabs_of
-from gpukit._notebook.widgets.table import MOST_REPORT_ROWS, sort_key
+from gpukit._notebook.widgets.table import MOST_REPORT_ROWS
 
 STATIC = Path(__file__).parents[1] / "static"
 

@@ -9,6 +9,8 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
+from gpukit._measures.ordering import sort_key
+
 MOST_REPORT_ROWS = 1000  # a report holds one page of a longer table
 _PLACE = "__place"
 
@@ -59,14 +61,6 @@ class Table:
         shown = rows.drop(_PLACE, *self.hide, strict=False)
         days = (each for each in shown.select(cs.datetime()) if (each == each.dt.truncate("1d")).all())
         return shown.with_columns(each.dt.date() for each in days), rows[_PLACE]
-
-
-def sort_key(column: pl.Series) -> pl.Series:
-    """Numbers within text go by their value: gpu2 before gpu10, and 5-8 before 17-32."""
-    if column.dtype != pl.String:
-        return column
-    padded = column.str.to_lowercase().str.replace_all(r"\d+", "0" * 12 + "$0")
-    return padded.str.replace_all(r"0*(\d{12})", "$1")
 
 
 @cache
