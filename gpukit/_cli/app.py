@@ -12,6 +12,7 @@ from typer import Option
 
 import gpukit
 from gpukit._cli.printing import say
+from gpukit._cli.tuning import tune_process
 from gpukit._errors import GpukitError
 
 if TYPE_CHECKING:
@@ -105,8 +106,11 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _top(
+    context: typer.Context,
     version: Annotated[
         bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Do we have enough GPUs? An answer from the logs a site already has."""
+    if context.invoked_subcommand in ("ingest", "pull", "verdict"):  # Jupyter must not inherit the settings
+        tune_process()

@@ -1,9 +1,5 @@
 """The commands that get logs into the database."""
 
-import ctypes
-import gc
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +11,6 @@ from gpukit._cli.app import Db, Text, Texts, app, existing, text_option, unopene
 from gpukit._cli.printing import replaying, say
 from gpukit._errors import GpukitError, UsageError
 from gpukit._recipes import HISTORY_DAYS, SCHEDULERS
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 @app.command()
@@ -77,7 +71,6 @@ def ingest(
     """Read logs into the database, adding only what is new, and print a receipt."""
     if stray := next((pair for pair in map or () if "=" not in pair), None):
         raise UsageError(f"--map takes OURS=THEIRS, such as ts=time, not {stray!r}.")
-    tune_for_ingest()
     columns = dict(pair.split("=", 1) for pair in map) if map else None
     own = ("paths", "db", "tz", "interval", "map")  # the other flags go on as they are
     options = {name: value for name, value in context.params.items() if name not in own}
@@ -108,7 +101,6 @@ def pull(
     if script:
         print(pull.script(scheduler, folder, days))
         return
-    tune_for_ingest()
     fleet = unopened(db)
     own_site = list(Path().glob("gpukit.toml"))
     has_site = own_site or (fleet.path.exists() and len(fleet.sql("from _sites")))
@@ -166,18 +158,3 @@ def doctor(db: Db = None) -> None:
     from gpukit._fleet import database_path
 
     say(examine(database_path(db)))
-
-
-def tune_for_ingest() -> None:
-    """Reuse freed memory: faulting it in again for each block takes a fifth of the time.
-
-    This changes the whole process, so only the command does it, before Polars and NumPy are imported.
-    """
-    gc.set_threshold(100_000)  # the collector would scan every imported module again and again
-    # For Polars' allocator. A parent process that uses Polars has set this too, and the last value wins.
-    inherited = os.environ.get("_RJEM_MALLOC_CONF")
-    os.environ["_RJEM_MALLOC_CONF"] = ",".join(filter(None, (inherited, "dirty_decay_ms:10000")))
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -42,8 +42,8 @@ def _compiled(function: Callable[..., Any]) -> Any:
     # Nothing here allocates, and counting references to State's arrays would take most of the time.
     options: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     if function.__name__.startswith("_"):
-        options["no_cpython_wrapper"] = True
-        return njit(**options)(function)
+        # A call passes every field of every array in State, which costs as much as the work itself.
+        return njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder to cache in

@@ -277,9 +277,11 @@ def _numbered(traits: list[Any]) -> Ints:
     number = np.zeros(len(traits[0]), np.int64)
     for values in traits:
         if values.min() < values.max():
-            kinds = np.unique(values)
-            number = number * len(kinds) + np.searchsorted(kinds, values)
-    return np.searchsorted(np.unique(number), number)
+            kind = (
+                values - values.min() if values.dtype == int else np.searchsorted(np.unique(values), values)
+            )
+            number = number * (kind.max() + 1) + kind
+    return np.unique(number, return_inverse=True)[1]
 
 
 def _changes(cluster: Cluster, members: Ints, anywhere: bool) -> Any:

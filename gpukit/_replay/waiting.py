@@ -31,12 +31,11 @@ class Occupancy:
 
     def levels(self, column: Ints, columns: int, start_s: Floats, end_s: Floats, amount: Floats) -> Floats:
         """The sum of `amount` over the intervals that hold each moment."""
-        cells = (len(self.at_s) + 1) * columns
-        up, down = (
-            np.bincount(np.searchsorted(self.at_s, edge) * columns + column, amount, cells)
-            for edge in (start_s, end_s)
-        )
-        return (up - down).reshape(-1, columns).cumsum(axis=0, dtype=float)[:-1]
+        edges = np.searchsorted(self.at_s, start_s), np.searchsorted(self.at_s, end_s)
+        # Moments with no edge between them share a row of the running total.
+        row = np.cumsum(np.bincount(np.concatenate(edges), minlength=len(self.at_s) + 1) > 0)
+        up, down = (np.bincount(row[at] * columns + column, amount, (row[-1] + 1) * columns) for at in edges)
+        return (up - down).reshape(-1, columns).cumsum(axis=0, dtype=float)[row[:-1]]
 
     def _by_node(self, spells: Spells, resource: str) -> Floats:
         nodes = len(self.history.machines.names)
@@ -179,10 +178,11 @@ class Queue:
 
     def served_from(self, budget: Floats, wanting: Mask) -> Mask:
         """Hand out each moment's GPUs once, in order. One idle GPU does not explain a thousand waits."""
-        wanting = wanting & (self.gpus <= budget + _SLACK)
-        running = np.concatenate([[0], np.cumsum(self.gpus * wanting)])
-        before = running[np.searchsorted(self.moment, np.arange(len(self.at_s)))]
-        return wanting & (running[1:] - before[self.moment] <= budget + _SLACK)
+        served = wanting & (self.gpus <= budget + _SLACK)
+        moment, running = self.moment[served], np.concatenate([[0], np.cumsum(self.gpus[served])])
+        before = running[np.searchsorted(moment, np.arange(len(self.at_s)))]
+        served[served] = running[1:] - before[moment] <= budget[served] + _SLACK
+        return served
 
     @cached_property
     def left_over(self) -> Floats:
