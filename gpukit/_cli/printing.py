@@ -24,6 +24,9 @@ def say(text: object, file: TextIO | None = None) -> None:
 @contextmanager
 def replaying() -> Iterator[None]:
     """On a terminal, a line says what the replays are doing until they end."""
+    if not sys.stderr.isatty():
+        yield
+        return
     from rich.console import Console
 
     from gpukit._replay.model import reporting

@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,13 +89,11 @@ def _replayed(workload: Workload, cluster: Cluster, pool: int) -> Ints:
 def _records(kind: np.dtype[Any], count: int, fields: Fields) -> Any:
     """Filled a block at a time, since a million jobs field by field would cross memory for each."""
     records: Any = np.zeros(count, kind)
-    pairs = [
-        (reduce(lambda part, key: part[key], name.split("."), records), np.broadcast_to(values, count))
-        for name, values in fields.items()
-    ]
+    pairs = [(reduce(getitem, name.split("."), records), values) for name, values in fields.items()]
     for first in range(0, count, _BLOCK):
+        block = slice(first, first + _BLOCK)
         for column, values in pairs:
-            column[first : first + _BLOCK] = values[first : first + _BLOCK]
+            column[block] = values[block] if isinstance(values, np.ndarray) else values
     return records
 
 
@@ -277,9 +276,7 @@ def _numbered(traits: list[Any]) -> Ints:
     number = np.zeros(len(traits[0]), np.int64)
     for values in traits:
         if values.min() < values.max():
-            kind = (
-                values - values.min() if values.dtype == int else np.searchsorted(np.unique(values), values)
-            )
+            kind = values - values.min() if values.dtype == int else np.unique(values).searchsorted(values)
             number = number * (kind.max() + 1) + kind
     return np.unique(number, return_inverse=True)[1]
 

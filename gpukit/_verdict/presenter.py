@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import jinja2
-
 from gpukit import _text as words
 from gpukit._verdict.cause import Finding, cause_named
 
@@ -17,7 +15,6 @@ _WIDTH = 100
 _MOST_SIGNS = 6
 _MOST_EFFECTS = 5  # of those who gain, and of those who lose
 _ANSWERS = {"yes": "enough", "marginal": "perhaps enough", "no": "not enough", "unknown": "not judged"}
-_TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
 
 
 class Item(NamedTuple):
@@ -215,6 +212,10 @@ def _wrapped(text: str, lead: str) -> list[str]:
 
 def as_html(verdict: "Verdict", *, headline: bool = True, detail: bool = True, for_table: str = "") -> str:
     """`for_table` takes the place of the item that has a table."""
-    template = _TEMPLATES.get_template("verdict.html")
+    from jinja2 import Template  # which the terminal can do without
+
+    template: Template = Template(
+        Path(__file__).with_name("verdict.html").read_text("utf-8"), autoescape=True
+    )
     shown = sections(verdict) if detail else {}
     return template.render(verdict=verdict, headline=headline, sections=shown, for_table=for_table)
