@@ -43,7 +43,8 @@ def _compiled(function: Callable[..., Any]) -> Any:
     options: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     if function.__name__.startswith("_"):
         # A call passes every field of every array in State, which costs as much as the work itself.
-        return njit(forceinline=True, no_cpython_wrapper=True, **options)(function)
+        options |= {"forceinline": True, "no_cpython_wrapper": True}
+        return njit(**options)(function)
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder to cache in
@@ -343,7 +344,7 @@ def _best_node(s: State, pool: Record, job: Record, zone: int) -> int:
         else:
             best = index
             least, most = (free + EPSILON, most) if pool.spread else (least, free - EPSILON)
-            if most < least or least > pool.widest:
+            if most <= least or least > pool.widest:  # no node could be better
                 break
     return best
 

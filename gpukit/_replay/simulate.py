@@ -278,7 +278,7 @@ def _numbered(traits: list[Any]) -> Ints:
         if values.min() < values.max():
             kind = values - values.min() if values.dtype == int else np.unique(values).searchsorted(values)
             number = number * (kind.max() + 1) + kind
-    return np.unique(number, return_inverse=True)[1]
+    return np.unique(number).searchsorted(number)
 
 
 def _changes(cluster: Cluster, members: Ints, anywhere: bool) -> Any:
