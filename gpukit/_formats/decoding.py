@@ -14,6 +14,7 @@ from unicodedata import normalize
 from zipfile import ZipFile, is_zipfile
 
 import chardet
+import numpy as np
 from xopen import xopen
 
 from gpukit._errors import UnreadableError
@@ -129,6 +130,15 @@ def clean(data: bytes) -> bytes:
         data = _CODE_FENCE.sub(b"", data)
     if data.isascii():
         return data
+    # A few names rarely need it, and Python is slow to go through all the ASCII between them.
+    codes = np.frombuffer(data, np.uint8)
+    in_name = codes > 127
+    in_name[np.flatnonzero(in_name) - 1] = True  # an accent may belong to the letter before it
+    names = codes[in_name].tobytes()
+    return data if _composed(names) == names else _composed(data)
+
+
+def _composed(data: bytes) -> bytes:
     text = normalize("NFC", data.decode(errors="replace"))
     return text.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ").encode()
 

@@ -33,12 +33,17 @@ def distinct(cells: pl.Series) -> pl.Series:
     return cells[cells.hash().arg_unique()]
 
 
+def factorized(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The distinct cells, NULL among them, and each cell's place in those. A million jobs share a few."""
+    firsts = (hashes := cells.hash()).arg_unique()
+    places = pl.int_range(len(firsts), eager=True)
+    return cells[firsts], hashes.replace_strict(hashes[firsts], places, return_dtype=pl.Int64)
+
+
 def each_distinct(cells: pl.Series, parse: Callable[[str], Any], dtype: Any) -> pl.Series:
-    """Parse each distinct text once, since a million jobs share a few."""
-    spellings = cells.drop_nulls().unique()
-    parsed = pl.Series(cells.name, [*map(parse, spellings), None], dtype)
-    places = pl.int_range(len(spellings), eager=True)
-    return parsed[cells.replace_strict(spellings, places, default=len(spellings), return_dtype=pl.Int64)]
+    """Parse each distinct text once."""
+    texts, places = factorized(cells)
+    return pl.Series(cells.name, [None if text is None else parse(text) for text in texts], dtype)[places]
 
 
 def converted(cells: pl.Series, conversion: pl.Expr) -> pl.Series:

@@ -178,10 +178,10 @@ def split(
         return rows.select("line", pl.col(_places(width)).replace("", None)), others
     if quotes and separator != ALIGNED and lines["text"].str.contains('"', literal=True).any():
         return _split_quoted(lines, separator, width)
-    cells = lines["text"].str.split_exact(separator, width).struct.rename_fields(_places(width + 1))
-    *columns, surplus = cells.struct.unnest()
-    fits = columns[-1].is_not_null() & surplus.is_null()
-    return lines.hstack(columns).filter(fits), lines.filter(~fits)
+    cells = lines.select(TEXT.str.split(separator))
+    fits = cells["text"].list.len() == width
+    columns = cells.filter(fits).select(TEXT.list.get(place).alias(str(place)) for place in range(width))
+    return lines.filter(fits).hstack(columns), lines.filter(~fits)
 
 
 def _split_regular(block: Block, separator: str, width: int, numbers: Sequence[int]) -> pl.DataFrame | None:

@@ -42,7 +42,7 @@ def demand_curve(
     means = ", ".join(f"round(sum({n}) / nullif(round(sum(on_record), 3), 0), 6) as {n}" for n in amounts)
     sql = f"""{spans_sql(scope, *measures)},
 keyed as (select key, t0 - {origin} as t0, t1 - {origin} as t1, on_record, {", ".join(amounts)} from spans),
-pools as (select distinct key, cluster, pool from _spans where kind = 'pool'),
+pools as (select distinct key, cluster, pool from _pool_spans),
 cells as (
     select cell, date_trunc('{step}', to_timestamp({origin} + cell * {cell})) as ts
     from range(ceil(({period.until.timestamp()} - {origin}) / {cell})::bigint) numbers(cell)

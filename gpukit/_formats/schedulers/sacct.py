@@ -174,7 +174,8 @@ def _records(log: Log, rows: pl.DataFrame) -> pl.DataFrame:
         *_TIMES.values(),
         **_sizes(log, rows),
         cluster=first_of(rows, "cluster"),
-        aliases=pl.when(pl.coalesce(aliases).is_not_null()).then(pl.concat_list(aliases).list.drop_nulls()),
+        # Through text, which is many times quicker than building lists that have NULLs.
+        aliases=pl.concat_str(aliases, separator="|", ignore_nulls=True).replace("", None).str.split("|"),
         name=first_of(rows, "jobname"),
         user_name=first_of(rows, "user", "uid"),
         account=first_of(rows, "account"),

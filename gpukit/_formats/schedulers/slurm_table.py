@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import product
 from typing import Any
 from unicodedata import normalize
@@ -140,14 +141,16 @@ class SlurmTable:
 
 def first_of(rows: pl.DataFrame, *names: str) -> pl.Series:
     """The first value that a row has in these columns, any of which the table may lack."""
-    present = [name for name in names if name in rows.columns]
-    nothing = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
-    return (rows.select(pl.coalesce(present)).to_series() if present else nothing).alias(names[0])
+    present = [rows[name] for name in names if name in rows.columns]
+    cells = reduce(pl.Series.fill_null, present) if present else pl.Series(dtype=pl.String).clear(len(rows))
+    return cells.alias(names[0])
 
 
 def whole_numbers(log: Log, rows: pl.DataFrame, *names: str) -> pl.Series:
     """As `first_of`. Slurm's counts have no decimals, so a spreadsheet's 1.193 is 1,193. Words are NULL."""
     cells = first_of(rows, *names)
+    if (plain := cells.cast(pl.UInt32, strict=False)).count() == cells.count():
+        return plain.cast(pl.Float64)
     cells = cells.set(~cells.str.contains(r"^-?\d[\d.,' ]*(?:K|[Ee]\+?\d+)?$").fill_null(True), None)
     return log.numbers(cells.str.replace_all(r"\.(\d{3})\b", "$1"), {"k": 1024})
 
@@ -269,8 +272,7 @@ class _Cutter:
         lines = lines.with_row_index("place", self._lines_seen)
         self._lines_seen += len(lines)
         # Only a spreadsheet quotes cells; Slurm's own quotes are part of a value.
-        quoted = TEXT.str.starts_with('"') | TEXT.str.contains_any([f'{mark}"', f'{mark} "'])
-        quoted &= len(mark) == 1
+        quoted = TEXT.str.contains(f'(?:^|{pl.escape_regex(mark)} ?)"') & (len(mark) == 1)
         is_quoted = lines.select(quoted).to_series()
         rows, odd = split(lines.filter(~is_quoted), mark, width, quotes=False)
         parts = [rows]

@@ -14,7 +14,7 @@ import polars as pl
 from gpukit._errors import UnreadableError
 from gpukit._formats import Log, batches
 from gpukit._formats.json_stream import items
-from gpukit._formats.numbers import each_distinct
+from gpukit._formats.numbers import each_distinct, factorized
 from gpukit._formats.schedulers.records import ACCELERATOR, CARD, MAX_GPUS, card_share
 from gpukit._formats.units import MIB
 
@@ -123,21 +123,22 @@ def mebibytes(text: str, bare: str = "m") -> float | None:
 
 def host_lists(log: Log, cells: pl.Series) -> pl.Series:
     """The names in each list. All are sized first, so that a few short lines cannot fill the memory."""
-    runs = {text: _runs(text) for text in cells.drop_nulls().unique()}
-    sizes = each_distinct(cells, lambda text: sum(map(_run_size, runs[text] or [])), pl.Float64)
-    too_long = (sizes > MAX_HOSTS).fill_null(False)
+    texts, places = factorized(cells)
+    runs = [None if text is None else _runs(text) for text in texts]
+    sizes = pl.Series([sum(map(_run_size, each or [])) for each in runs], dtype=pl.Float64)[places]
+    too_long = sizes > MAX_HOSTS
     if sizes.filter(sizes <= MAX_HOSTS).sum() > MAX_HOSTS_AT_ONCE:
         raise UnreadableError(
             f"{len(cells):,} of its host lists name more than the limit of {MAX_HOSTS_AT_ONCE:,} hosts. "
             "Export it again without that column"
         )
     # Through text, since Polars is slow to take many small lists from Python.
-    names = each_distinct(cells, lambda text: _expanded(runs[text]), pl.String)
+    names = pl.Series(cells.name, map(_expanded, runs), pl.String).str.extract_all("[^,]+")[places]
     log.tally(f"host lists that name more than the limit of {MAX_HOSTS:,} hosts, taken as unknown", too_long)
     log.tally(
         "host lists that are cut short or unreadable", names.is_null() & cells.is_not_null() & ~too_long
     )
-    return names.str.extract_all("[^,]+")
+    return names
 
 
 def expand_hosts(text: str) -> list[str] | None:
@@ -205,7 +206,8 @@ def duration_s(cells: pl.Series) -> pl.Series:
         for place in range(-4, 0)
     )
     total = days.fill_null(0) * 86400 + hours.fill_null(0) * 3600 + minutes * 60 + seconds
-    return cells.to_frame("text").select(parts=split).select(total.alias(cells.name)).to_series()
+    texts, places = factorized(cells)
+    return texts.to_frame("text").select(parts=split).select(total.alias(cells.name)).to_series()[places]
 
 
 def node_state(text: str) -> str:

@@ -1,6 +1,9 @@
 -- As `epoch`, which consults the calendar and is many times slower.
 create or replace macro _seconds(moment) as epoch_us(moment) / 1e6;
 
+-- Unlike `greatest` and `least`, this leaves NULL as it is.
+create or replace macro _within(t, low, high) as case when t < low then low when t > high then high else t end;
+
 -- The sweep: how much a set of overlapping spans adds up to over time.
 -- `spans` names a table or a `with` query that has `key` (each value is swept apart), `t0` and `t1` (in seconds),
 -- and any number of amounts, such as GPUs. The results keep the amounts' names. NULL amounts add nothing.

@@ -22,13 +22,14 @@ from numbered group by cluster, pool, spell, allocated_gpus, pending_gpus;
 create or replace table _coverage as
 with logged as (
     -- Pools that share a kind of log share its period: a quiet pool was idle, not unrecorded.
-    select cluster, format, pool, gpus, queued_at,
+    select cluster, coalesce(format, 'one') as format, pool, gpus, queued_at,
         epoch_us(least(submitted_at, started_at)) as first_us,
         epoch_us(ended_at) as end_us,
         epoch_us(greatest(ended_at, held_until, submitted_at, started_at)) as last_us
-    from jobs join (
+    from jobs left join (
         select distinct coalesce(cluster, (from _default_cluster)) as cluster, job_id, format
         from _job_records join _sources using (source_id)
+        where (select count(distinct format) from _sources semi join _job_records using (source_id)) > 1
     ) using (cluster, job_id)
     where first_us is not null and (started_at is not null or censored_wait_s is not null)
 ),
@@ -183,10 +184,9 @@ select cluster, pool, job_id, attempt, user_name, account, qos, state, gpus, que
 from waited left join again using (cluster, job_id, attempt)
 join usual on usual.owner = waited.owner and usual.limit_s is not distinct from waited.limit_s;
 
--- Whatever adds to a pool's figures from second `t0` until `t1`, cut to the stretches on record. Each such stretch is
--- a span too, and adds 0 to the amounts that its logs tell, so that only unknown amounts sum to NULL.
--- A job has three spans: `held`, `waiting`, and `wanted`, the run that it would have had by starting at once.
-create or replace table _spans as
+-- What adds to a pool's figures, jobs aside, from second `t0` until `t1`, cut to the stretches on record. Each such
+-- stretch is a span too, and adds 0 to the amounts that its logs tell, so that only unknown amounts sum to NULL.
+create or replace table _pool_spans as
 with recorded as (
     select cluster, pool, basis, has_allocated, has_pending,
         dense_rank() over (order by cluster, pool)::integer as key, _seconds(since) as first_s, _seconds(until) as last_s,
@@ -194,21 +194,7 @@ with recorded as (
             and (cluster, pool) in (select cluster, pool from _gpu_hosts where gpus > 0) as has_outages
     from _coverage
 ),
-work as not materialized (
-    select cluster, pool, 'jobs' as source, user_name, account, qos, state, gpus, hosts,
-        _seconds(queued_at) as queued_s, _seconds(started_at) as start_s, held_s, censored_wait_s
-    from _jobs where gpus > 0
-),
 unclipped as (
-    select *, 'held' as kind, start_s as t0, start_s + held_s as t1, gpus as allocated, 1 as running_jobs
-    from work where t1 > t0
-    union all by name
-    select *, 'waiting' as kind, queued_s as t0, coalesce(start_s, queued_s + censored_wait_s) as t1,
-        gpus as pending, gpus * held_s as backlog
-    from work where t1 > t0
-    union all by name
-    select *, 'wanted' as kind, least(queued_s, start_s) as t0, t0 + held_s as t1, gpus as wanted from work where t1 > t0
-    union all by name
     select cluster, pool, 'pool_samples' as source, _seconds(since) as t0, _seconds(until) as t1,
         allocated_gpus as allocated, pending_gpus as pending, allocated_gpus + coalesce(pending_gpus, 0) as wanted
     from _pool_spells
@@ -224,17 +210,40 @@ unclipped as (
         if(has_pending, 0, null) as pending
     from recorded
 )
-select key, basis, u.* exclude (source, queued_s, start_s, held_s, censored_wait_s)
-    replace (coalesce(kind, 'pool') as kind, greatest(t0, first_s) as t0, least(t1, last_s) as t1)
+select key, basis, 'pool' as kind, u.* exclude (source) replace (greatest(t0, first_s) as t0, least(t1, last_s) as t1)
 from unclipped u join recorded using (cluster, pool)
 where coalesce(source, basis) = basis and least(u.t1, last_s) > greatest(u.t0, first_s);
+
+-- A job's three spans in each such stretch: it held GPUs, it waited, and it wanted the run that it would have had by
+-- starting at once. They share a row, since text is slow to store.
+create or replace table _job_spans as
+with work as (
+    select *, _seconds(queued_at) as queued_s, _seconds(started_at) as start_s, least(queued_s, start_s) as asked_s,
+        coalesce(start_s, queued_s + censored_wait_s) as waited_s
+    from _jobs where gpus > 0
+), recorded as (select key, basis, cluster, pool, t0, t1 from _pool_spans where on_record and basis = 'jobs')
+select key, basis, cluster, pool, user_name, account, qos, state, gpus, hosts, gpus * held_s as work_s,
+    _within(start_s, t0, t1) as held_t0, _within(start_s + held_s, t0, t1) as held_t1,
+    _within(queued_s, t0, t1) as waiting_t0, _within(waited_s, t0, t1) as waiting_t1,
+    _within(asked_s, t0, t1) as wanted_t0, _within(asked_s + held_s, t0, t1) as wanted_t1
+from work join recorded using (cluster, pool) where held_t1 > held_t0 or waiting_t1 > waiting_t0 or wanted_t1 > wanted_t0;
+
+create or replace view _spans as
+select *, 'held' as kind, held_t0 as t0, held_t1 as t1, gpus as allocated, 1 as running_jobs from _job_spans where t1 > t0
+union all by name
+select *, 'waiting' as kind, waiting_t0 as t0, waiting_t1 as t1, gpus as pending, work_s as backlog
+from _job_spans where t1 > t0
+union all by name
+select *, 'wanted' as kind, wanted_t0 as t0, wanted_t1 as t1, gpus as wanted from _job_spans where t1 > t0
+union all by name
+from _pool_spans;
 
 -- A stretch in which a pool's jobs held more GPUs than it is stated to have.
 create or replace table _overdrafts as
 with amounts as (
     select key, t0, t1, coalesce(allocated, -installed) as excess, (capacity_basis != 'inferred')::int as stated
-    from _spans where kind in ('pool', 'held') and key in (select key from _spans where capacity_basis != 'inferred')
+    from _spans where kind in ('pool', 'held') and key in (select key from _pool_spans where capacity_basis != 'inferred')
 )
 select cluster, pool, t0, t1, excess as excess_gpus
-from _sweep('amounts') join (select distinct key, cluster, pool from _spans where on_record) using (key)
+from _sweep('amounts') join (select distinct key, cluster, pool from _pool_spans where on_record) using (key)
 where stated > 0 and excess > 1e-6;
