@@ -33,6 +33,11 @@ def in_parallel(function: Callable[[Task], Result], tasks: Sequence[Task], jobs:
     return _threads(max(min(os.cpu_count() or 1, _JOBS_IN_MEMORY // max(jobs, 1)), 2)).map(function, tasks)
 
 
+def load_engine() -> None:
+    """Have numba load the engine, or compile it the first time, while the caller reads the jobs."""
+    in_parallel(lambda nodes: replay(Workload.of([0], [1]), Cluster(nodes)), [Nodes.of([1])], 1)
+
+
 @dataclass(frozen=True)
 class Calibration:
     """What the record shows of a group of pools, before any replay. Tuples have an entry for each pool."""

@@ -11,7 +11,7 @@ from gpukit._measures.allocation import allocation, over_capacity
 from gpukit._measures.cache import remembered
 from gpukit._measures.scope import Scope, optional
 from gpukit._measures.waits import wait_summary
-from gpukit._replay.calibration import calibrate
+from gpukit._replay.calibration import calibrate, load_engine
 from gpukit._replay.history import load_history, siblings
 from gpukit._replay.model import Model
 from gpukit._thresholds import Thresholds
@@ -40,6 +40,7 @@ def assess(scope: Scope) -> tuple[Verdict, list[Decision]]:
             if verdict := without_replay.judge(pool):
                 verdicts.append(verdict)
                 continue
+            load_engine()
             history(pool.cluster, pools := siblings(scope, pool.cluster, pool.name))
             excess = over_capacity(pool.scope.whole_pools()).data["excess_share"].sum()
             to_replay.append((pool, pools, excess > Thresholds.overfull_share))
