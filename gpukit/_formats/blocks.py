@@ -67,7 +67,7 @@ def cut_blocks(pieces: Iterator[bytes], at: Position, reject: Callable[[int, str
             at.offset += len(carried) + first_end
             carried, overlong, piece, end = b"", not end, piece[first_end:], max(end - first_end, 0)
         if end:
-            whole = b"".join((carried, memoryview(piece)[:end]))
+            whole = b"".join((carried, memoryview(piece)[:end])) if carried else piece[:end]
             carried = piece[end:]
             block = _numbered(clean(whole), at.line)
             at.offset += len(whole)

@@ -133,12 +133,12 @@ def _lay_out(workload: Workload, cluster: Cluster, index: int, attempts: int) ->
         changes=_changes(cluster, members, anywhere),
         slots=np.zeros(jobs["nodes"].sum(), np.int64),
         busy_lanes=np.zeros(lanes, np.int64),
-        by_due=np.zeros(len(workload), np.int64),
-        openings=np.zeros(len(nodes) + jobs["nodes"].sum(), _OPENING),
-        events=np.zeros(len(workload), _ENTRY),
+        by_due=np.empty(len(workload), np.int64),
+        openings=np.empty(len(nodes) + jobs["nodes"].sum(), _OPENING),
+        events=np.empty(len(workload), _ENTRY),
         heads=np.zeros(0 if cluster.policy == "firstfit" else cluster.reservations, np.int64),
         turns=np.zeros(lanes, _ENTRY),
-        victims=np.zeros(len(workload), _ENTRY),
+        victims=np.empty(len(workload), _ENTRY),
         attempts=np.zeros(attempts, _ATTEMPT),
     )
     return arrays, _records(_POOL, 1, _pool(cluster, priority, nodes["gpus"]) | {"decayed_from": first_s})

@@ -45,7 +45,8 @@ def _labels_changed(connection: Connection) -> bool:
         "select bit_xor(distinct hash(cluster, host, pool, gpu_model))::varchar, "
         "(select value from _meta where key = 'labels') from _extents",
     )
-    schema.write_meta(connection, "labels", now)
+    if now != before:
+        schema.write_meta(connection, "labels", now)
     return now != before
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from duckdb import DuckDBPyConnection as Connection
 
-from gpukit._store.connection import fetch, insert, literal, one_column, one_row, registered
+from gpukit._store.connection import fetch_once, insert, literal, one_column, one_row, registered
 
 SQL = Path(__file__).with_name("sql")
 TABLES_SQL = (SQL / "tables.sql").read_text(encoding="utf-8")
@@ -49,12 +49,11 @@ COLUMNS["gpu_samples"] |= COLUMNS["gpu_devices"] | COLUMNS["gpu_measures"]
 del COLUMNS["gpu_samples"]["device"]
 DEVICE_LABELS = [name for name in COLUMNS["gpu_devices"] if name != "device"]
 
-_NUMBER_DEVICES = """
+_NEW_DEVICES = """
 insert into _gpu_devices by name
 select {labels}, (select coalesce(max(device), 0) from _gpu_devices) + row_number() over (order by {labels})
     as device
-from seen anti join _gpu_devices d on {same};
-select hash, device from seen join _gpu_devices d on {same} order by hash"""
+from seen anti join _gpu_devices d on {same}"""
 
 
 def declare_live_views(connection: Connection) -> None:
@@ -128,8 +127,11 @@ def _with_device_numbers(connection: Connection, rows: pl.DataFrame) -> pl.DataF
     none = pl.DataFrame(schema={name: COLUMNS["gpu_devices"][name] for name in DEVICE_LABELS})
     seen = pl.concat([none, labels[firsts].with_columns(hash=hashes[firsts])], how="diagonal_relaxed")
     same = " and ".join(f"seen.{name} is not distinct from d.{name}" for name in DEVICE_LABELS)
+    numbers = f"select hash, device from seen left join _gpu_devices d on {same} order by hash"
     with registered(connection, seen=seen):
-        known = fetch(connection, _NUMBER_DEVICES.format(same=same, labels=", ".join(DEVICE_LABELS)))
+        if (known := fetch_once(connection, numbers))["device"].has_nulls():
+            connection.execute(_NEW_DEVICES.format(same=same, labels=", ".join(DEVICE_LABELS)))
+            known = fetch_once(connection, numbers)
     places = np.searchsorted(known["hash"].to_numpy(), hashes.to_numpy())
     return rows.drop(labels.columns).hstack([pl.Series("device", known["device"].to_numpy()[places])])
 

@@ -201,16 +201,17 @@ def _read_together(bundle: list[Task]) -> list[_Share]:
         if raw.damage or len(data) != task.source.size or not data.endswith(b"\n") or b"\r" in data:
             return []
     header = contents[0].index(b"\n") + 1
-    joined = b"".join([contents[0][:header], *(memoryview(data)[header:] for data in contents)])
+    bodies = [memoryview(data)[header:] for data in contents]
     with tempfile.NamedTemporaryFile(prefix="gpukit-") as file:
-        Path(file.name).write_bytes(joined)
+        file.writelines([contents[0][:header], *bodies])
+        file.flush()
         log = Log(Path(file.name), first.bookmark.options, first.bookmark.name)
         found = list(_read(first.format, log))
     lines = [count_byte(data, b"\n") - 1 for data in contents]
     # A line with no digit may be another header, which would rule the files after it too.
     all_rows = sum(len(frame) for table, frame in found if table != "rejects") == sum(lines)
     clock, remarks = log.memory.clock, log.memory.remarks
-    has_header = not all_rows and re.search(rb"\n[^\d\n]+\n", joined)
+    has_header = not all_rows and any(re.search(rb"(?m)^[^\d\n]+\n", body) for body in bodies)
     if log.encoding or clock.repeated_hours or clock.dates or has_header:
         return []
     if remarks.sentences():

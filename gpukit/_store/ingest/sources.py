@@ -177,7 +177,10 @@ class Planner:
             return file.report("unchanged", copied.format, notes=[note])
 
         flags, log.options = self._options(file, earlier)
-        format, view, layout = self._identify(log)
+        settled = earlier if earlier and self._is_settled(earlier, file) else None
+        resume = settled.bookmark.resume if settled else None
+        known = registry.FORMATS.get(settled.format) if settled and resume else None
+        format, view, layout = (known, None, None) if known else self._identify(log)
         fingerprint = Fingerprint.of(file.content, sampled=format.resumable)
         name = earlier.bookmark.name if earlier else log.name
         mark = Bookmark(name, flags, log.options, heads, fingerprint, stat)
@@ -185,15 +188,13 @@ class Planner:
         mark.clocked = bool(layout) or log.has(r"\d:\d\d:\d\d")
         source_id = earlier.source_id if earlier else max(self._sources, default=0) + 1
         source = Source(source_id, file.key, format.name, mark)
-        settled = earlier if earlier and self._is_settled(earlier, file) else None
         if settled and settled.size == source.size:
             self.moved.append(replace(settled, path=file.key, bookmark=replace(settled.bookmark, stat=stat)))
             self._sources[source_id] = self._at_path[file.key] = self.moved[-1]
             note = f"the same content as {settled.path}, which was read before"
             return file.report("unchanged", settled.format, notes=[note] if settled.path != file.key else [])
         self._sources[source_id] = self._at_path[file.key] = source
-        resume = settled.bookmark.resume if settled and settled.format == format.name else None
-        return Task(file, source, earlier, resume, view, None if resume else layout)
+        return Task(file, source, earlier, resume if known else None, view, layout)
 
     def _options(self, file: Found, earlier: Source | None) -> tuple[FileOptions, FileOptions]:
         flags = earlier.bookmark.flags.overlaid(self._flags) if earlier and not self._again else self._flags
