@@ -40,9 +40,9 @@ class State(NamedTuple):
     attempts: Any  # as they end; `pool.attempts` counts on past the last
 
 
-def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+def _compiled(function: Callable[..., Any]) -> Any:
     # Nothing here allocates, and counting references to State's arrays would take most of the time.
-    options |= {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     if function.__name__.startswith("_"):
         options["no_cpython_wrapper"] = True
         return njit(**options)(function)
@@ -50,11 +50,6 @@ def _compiled(function: Callable[..., Any], **options: Any) -> Any:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # no folder to cache in
         return njit(**options)(function)
-
-
-def _inlined(function: Callable[..., Any]) -> Any:
-    """For a short function, or one with a single caller. Inlining the others too is slow to compile."""
-    return _compiled(function, forceinline=True)
 
 
 @_compiled
@@ -92,12 +87,12 @@ def run(state: State, pools: Any) -> None:
             pool.backfill_at = _next_multiple(now, pool.backfill_every_s)
 
 
-@_inlined
+@_compiled
 def _next_multiple(now: float, period: float) -> float:
     return (math.floor(now / period + EPSILON) + 1) * period
 
 
-@_inlined
+@_compiled
 def _schedule(s: State, pool: Record) -> bool:
     """One pass over the queue in priority order, cut short (True) by a preemption.
 
@@ -136,12 +131,12 @@ def _schedule(s: State, pool: Record) -> bool:
     return False
 
 
-@_inlined
+@_compiled
 def _within_reach(pool: Record, job: Record) -> bool:
     return job.gpus <= pool.free + pool.yielding * job.preempts + EPSILON
 
 
-@_inlined
+@_compiled
 def _line_up(s: State, pool: Record) -> int:
     """Heap the first job of each lane, unless none has enough GPUs in reach."""
     turns, hopeful = 0, False
@@ -160,7 +155,7 @@ def _line_up(s: State, pool: Record) -> int:
     return turns
 
 
-@_inlined
+@_compiled
 def _take_turn(s: State, pool: Record, turns: int, job: Record) -> int:
     """The highest priority goes first, and among equals the job that was queued first."""
     age = min((pool.now - job.queued) / pool.max_age_s, 1.0)
@@ -168,7 +163,7 @@ def _take_turn(s: State, pool: Record, turns: int, job: Record) -> int:
     return _push(s.turns, turns, -priority, job.ticket, job.id)
 
 
-@_inlined
+@_compiled
 def _next_candidate(s: State, pool: Record, refused: Record) -> int:
     """The next job in the lane that may start although this one cannot: a shorter or a leaner one."""
     lane = s.lanes[refused.lane]
@@ -186,7 +181,7 @@ def _next_candidate(s: State, pool: Record, refused: Record) -> int:
     return -1
 
 
-@_inlined
+@_compiled
 def _at_limit(s: State, job: Record) -> bool:
     place = 0
     while s.counted_in[job.limits, place] >= 0:
@@ -203,7 +198,7 @@ def _at_limit(s: State, job: Record) -> bool:
 # Fair share. Usage is a moving average of the rate of use, so it is `rate + lag * pool.kept` at any time.
 
 
-@_inlined
+@_compiled
 def _advance(s: State, pool: Record, now: float) -> None:
     pool.now = now
     if pool.share_weight and now >= pool.decayed_from:
@@ -217,7 +212,7 @@ def _advance(s: State, pool: Record, now: float) -> None:
             pool.ranked_until = _next_multiple(now, pool.period_s)
 
 
-@_inlined
+@_compiled
 def _charge(s: State, pool: Record, job: Record, sign: float) -> None:
     index = job.association
     while index >= 0:
@@ -228,14 +223,14 @@ def _charge(s: State, pool: Record, job: Record, sign: float) -> None:
         _rate_classic(s, pool, s.tree[job.association])
 
 
-@_inlined
+@_compiled
 def _rate_classic(s: State, pool: Record, user: Record) -> None:
     """Slurm's classic factor: 1 for a user who used nothing, and a half for one who used just their share."""
     own, everyone = user.rate + user.lag * pool.kept, s.tree[0].rate + s.tree[0].lag * pool.kept
     user.fair_share, user.rated_at = 0.5 ** (own / user.share / (everyone + EPSILON)), pool.now
 
 
-@_inlined
+@_compiled
 def _rank_tree(s: State, pool: Record) -> None:
     """Fair Tree: siblings go by shares over usage, and all the users of one before those of the next."""
     for place in range(1, len(s.tree)):
@@ -262,27 +257,27 @@ def _rank_tree(s: State, pool: Record) -> None:
 # Placement
 
 
-@_inlined
+@_compiled
 def _holds(gpus: float, room: Record, job: Record) -> bool:
     need = job.each
     return gpus + EPSILON >= need.gpus and room.cpus + EPSILON >= need.cpus and room.mem + 1 >= need.mem
 
 
-@_inlined
+@_compiled
 def _free_up(s: State, index: int, amount: Record, sign: float) -> None:
     s.free_gpus[index] += sign * amount.gpus
     s.nodes[index].cpus += sign * amount.cpus
     s.nodes[index].mem += sign * amount.mem
 
 
-@_inlined
+@_compiled
 def _hold(s: State, pool: Record, job: Record, sign: float) -> None:
     pool.free -= sign * job.gpus
     for slot in range(job.slot, job.slot + job.nodes):
         _free_up(s, s.slots[slot], job.each, -sign)
 
 
-@_inlined
+@_compiled
 def _could_fit(s: State, job: Record) -> bool:
     """Whether it would fit on the nodes now in service, were they empty. If not, it blocks nobody."""
     found = 0
@@ -293,7 +288,7 @@ def _could_fit(s: State, job: Record) -> bool:
     return False
 
 
-@_inlined
+@_compiled
 def _find_room(s: State, pool: Record, job: Record) -> bool:
     """Choose the job's nodes, if it can start now without delaying a head."""
     if job.gpus > pool.free + EPSILON:
@@ -333,7 +328,7 @@ def _choose_nodes(s: State, pool: Record, job: Record) -> bool:
     return False
 
 
-@_inlined
+@_compiled
 def _best_node(s: State, pool: Record, job: Record, zone: int) -> int:
     """The fullest that has room, or the emptiest. `pool.crowded` notes one short of CPUs or memory."""
     best, least, most = -1, job.each.gpus - EPSILON, math.inf
@@ -355,7 +350,7 @@ def _best_node(s: State, pool: Record, job: Record, zone: int) -> int:
     return best
 
 
-@_inlined
+@_compiled
 def _free_for(pool: Record, node: Record) -> float:
     """The time until the node is kept for a head, or for maintenance."""
     reserved_from = node.reserved_from if node.reserved_in == pool.passes else math.inf
@@ -405,7 +400,7 @@ def _plan(s: State, pool: Record, head: Record, zone: int) -> float:
     return math.inf
 
 
-@_inlined
+@_compiled
 def _look_afresh(s: State, pool: Record, head: Record) -> None:
     """Begin the openings with what is free now. The heads of a pass share them until a job starts."""
     pool.outlooks += 1
@@ -416,7 +411,7 @@ def _look_afresh(s: State, pool: Record, head: Record) -> None:
             _open(s, pool, index, pool.now)
 
 
-@_inlined
+@_compiled
 def _look_further(s: State, pool: Record, head: Record) -> bool:
     """Add the next job to end. A first round takes those that the head may preempt, which count as gone."""
     while pool.looked_at < 2 * pool.running:
@@ -484,7 +479,7 @@ def _preempt_for(s: State, pool: Record, job: Record) -> bool:
     return found
 
 
-@_inlined
+@_compiled
 def _in_the_way(s: State, pool: Record, job: Record) -> bool:
     for slot in range(job.slot, job.slot + job.nodes):
         node, gpus = s.nodes[s.slots[slot]], s.free_gpus[s.slots[slot]]
@@ -493,7 +488,7 @@ def _in_the_way(s: State, pool: Record, job: Record) -> bool:
     return False
 
 
-@_inlined
+@_compiled
 def _evict(s: State, pool: Record, job: Record) -> float:
     """Gives the time that the job takes to leave."""
     place = 0
@@ -569,12 +564,12 @@ def _start(s: State, pool: Record, job: Record, delay: float) -> None:
     _expect(s, pool, job, job.end if job.exposed else min(job.end, job.start + job.exempt))
 
 
-@_inlined
+@_compiled
 def _expect(s: State, pool: Record, job: Record, at: float) -> None:
     pool.events = _push(s.events, pool.events, at, job.id, job.id)
 
 
-@_inlined
+@_compiled
 def _next_event(s: State, pool: Record) -> None:
     """A job comes back to the queue, loses its exemption from preemption, or ends."""
     job = s.jobs[s.events[0].job]
@@ -623,7 +618,7 @@ def _occupy(s: State, pool: Record, job: Record, sign: float) -> None:
         place += 1
 
 
-@_inlined
+@_compiled
 def _change(s: State, pool: Record, change: Record) -> None:
     # A job outlives its node's outage, since the record's failures are already in the run times.
     # `pool.free` carries the debt, so the pool as a whole loses those GPUs at once.
@@ -636,12 +631,12 @@ def _change(s: State, pool: Record, change: Record) -> None:
 # Ordered containers
 
 
-@_inlined
+@_compiled
 def _before(key: float, tie: int, other_key: float, other_tie: int) -> bool:
     return key < other_key or (key == other_key and tie < other_tie)
 
 
-@_inlined
+@_compiled
 def _place_by_due(s: State, pool: Record, job: Record) -> int:
     low, high = 0, pool.running
     while low < high:
@@ -654,7 +649,7 @@ def _place_by_due(s: State, pool: Record, job: Record) -> int:
     return low
 
 
-@_inlined
+@_compiled
 def _push(heap: Any, size: int, key: float, tie: int, job: int) -> int:
     place = size
     while place:

@@ -23,7 +23,7 @@ from gpukit._formats import Rows, blocks, views
 from gpukit._formats.blocks import Position, count_byte
 from gpukit._formats.clock import UTC_TIME, DateOrderChangedError
 from gpukit._formats.decoding import RawFile
-from gpukit._formats.log import Log, Memory
+from gpukit._formats.log import HEAD_BYTES, Log, Memory
 from gpukit._formats.registry import FORMATS
 from gpukit._formats.ticks import times_from_start
 from gpukit._store.ingest.receipt import ProgressBar
@@ -69,23 +69,29 @@ class _Share(NamedTuple):
     """One file's part of what was read together, and what its reader would have known at its end."""
 
     rows: list[Rows]
+    head: bytes
     memory: Memory
 
 
 def parse_all(tasks: list[Task], bar: ProgressBar) -> Iterator[Batch | End]:
     """Each file's batches and end in turn. A thread parses the next while the caller writes the last."""
 
-    def events() -> Iterator[Batch | End]:
-        for task, share in (pair for bundle in _bundles(tasks) for pair in _with_shares(bundle)):
+    def events(bundle: list[Task]) -> Iterator[Batch | End]:
+        for task, share in _with_shares(bundle):
             yield from parse(task, share, partial(bar.show, task.file.shown))
             bar.done += task.source.bookmark.stat[0]
 
-    source = events()
+    def portions() -> Iterator[list[Batch | End]]:
+        """A bundle goes whole, or the thread would be only a few small files ahead."""
+        for bundle in _bundles(tasks):
+            yield from [list(events(bundle))] if len(bundle) > 1 else ([event] for event in events(bundle))
+
+    source = portions()
     with ThreadPoolExecutor(1) as thread:
         coming = deque(thread.submit(next, source, None) for _ in range(_BATCHES_AHEAD))
-        while (event := coming.popleft().result()) is not None:
+        while (portion := coming.popleft().result()) is not None:
             coming.append(thread.submit(next, source, None))
-            yield event
+            yield from portion
 
 
 def parse(
@@ -121,7 +127,7 @@ class _Reading:
 
     def batches(self, share: _Share | None) -> Iterator[Batch]:
         if share:
-            self.log.memory = share.memory
+            self.log.head_bytes, self.log.memory = share.head, share.memory
         table = views.as_ordinary_table(self.log, whole=True) if self._task.view == "table" else None
         parts = views.split_by_host(self.log) if self._task.view == "hosts" else [("", table or self.log)]
         for label, log in parts:
@@ -218,8 +224,9 @@ def _read_together(bundle: list[Task]) -> list[_Share]:
         if len(bundle) <= _FEW_FILES:
             return []
         log.note(f"read as one with {len(bundle) - 1:,} other files, which its notes cover too")
+    known = Memory(clock=clock, remarks=remarks)
     shares = [
-        _Share([], Memory(Position(len(data), count + 1), clock=deepcopy(clock), remarks=deepcopy(remarks)))
+        _Share([], data[:HEAD_BYTES], replace(deepcopy(known), position=Position(len(data), count + 1)))
         for data, count in zip(contents, lines, strict=True)
     ]
     before = np.cumsum([0, *lines])  # each file's first row is on line 2 more than this
