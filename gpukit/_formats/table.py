@@ -35,12 +35,12 @@ class Cells:
 
     def text(self, *names: str) -> pl.Series:
         """The first of these columns that the header has, trimmed. NULL where empty or absent."""
-        return self._column(names).str.strip_chars().replace("", None)
+        return self.as_written(*names).str.strip_chars().replace("", None)
 
     def number(self, *names: str) -> pl.Series:
-        return self.log.numbers(self._column(names))
+        return self.log.numbers(self.as_written(*names))
 
-    def _column(self, names: tuple[str, ...]) -> pl.Series:
+    def as_written(self, *names: str) -> pl.Series:
         if (name := self.first_of(*names)) is None:
             return pl.repeat(None, len(self.rows), dtype=pl.String, eager=True)
         return self.rows[str(self.names.index(name))].alias(name)

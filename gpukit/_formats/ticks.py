@@ -132,8 +132,8 @@ def date_alone(lines: pl.Series, *, parts: bool = False) -> pl.Series:
 
     With `parts`, a day or a time of day counts too. Elsewhere such a line is a stamp or a row cut short.
     """
-    short = lines.set((lines.str.len_bytes() > _LONGEST_DATE_LINE).fill_null(False), None)
-    places = short.str.contains(r"\d" if parts else _HAS_TIME).arg_true()
+    short = (lines.str.len_bytes() <= _LONGEST_DATE_LINE).arg_true()
+    places = short.filter(lines.gather(short).str.contains(r"\d" if parts else _HAS_TIME))
     bare = lines.gather(places).str.replace_all(_DECORATION, "").str.replace(_WORD_FIRST, "$1")
     bare = bare.str.replace(r", ([A-Z]{2,3}T)$", " $1").str.replace(r"(:\d\d),(\d{3}\]? \D)", "$1.$2")
     whole = bare.str.contains(DATE_START) & bare.str.contains(_HAS_TIME) & ~bare.str.contains(_MORE_CELLS)

@@ -58,6 +58,26 @@ def test_a_name_is_the_same_however_its_accents_are_stored(ingest_text):
     assert fleet.sql("select user_name, name from jobs").rows() == [("zoë", "a\nb")] * 2
 
 
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("zoe\u0308", "zoë"),
+        ("\u1112\u1161\u11ab", "한"),
+        ("a\xa0b", "a b"),
+        ("\ufeffé", "é"),
+        ("张三", "张三"),
+    ],
+)
+def test_one_untidy_name_among_tidy_ones(ingest_text, written, name):
+    names = ["józef", "李四"] * 20 + [written]
+    rows = (f"{n},{user},1,{T}\n" for n, user in enumerate(names))
+    fleet = ingest_text("job_id,user,gpus,start\n" + "".join(rows))
+    assert fleet.sql("select user_name from jobs order by job_id::int")["user_name"][-2:].to_list() == [
+        "李四",
+        name,
+    ]
+
+
 @pytest.mark.parametrize("count", ["1193", "1.193", "1,193", "1 193", "１１９３", "1.193E+03"])
 def test_counts_in_a_saved_sacct_export(ingest_text, count):
     fleet = ingest_text(f"JobID;Start;ElapsedRaw;Priority;NCPUS\n7;{T};{count};{count};2K\n")

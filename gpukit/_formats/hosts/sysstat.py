@@ -52,10 +52,11 @@ def own_host(log: Log, names: pl.Series) -> pl.Series:
 
 
 def _number(cells: Cells, *names: str, units: Mapping[str, float] = {}, bare: float = 1) -> pl.Series:
+    plain = (written := cells.as_written(*names)).cast(pl.Float64, strict=False)
+    if plain.is_finite().sum() == written.count():
+        return plain * bare
     # These tools never group thousands, so a comma is always a decimal one.
-    text = cells.text(*names)
-    text = text.str.replace(",", ".", literal=True) if text.str.contains(",", literal=True).any() else text
-    return cells.log.numbers(text, units, bare)
+    return cells.log.numbers(cells.text(*names).str.replace(",", ".", literal=True), units, bare)
 
 
 def _kib_s(cells: Cells, spellings: dict[str, float]) -> pl.Series:
