@@ -130,7 +130,7 @@ def clean(data: bytes) -> bytes:
         data = _CODE_FENCE.sub(b"", data)
     if data.isascii():
         return data
-    # A few names rarely need it, and Python is slow to go through all the ASCII between them.
+    # A log has only a few names that are not ASCII. Checking just those is far quicker.
     codes = np.frombuffer(data, np.uint8)
     in_name = codes > 127
     in_name[np.flatnonzero(in_name) - 1] = True  # an accent may belong to the letter before it

@@ -15,6 +15,7 @@ _WIDTH = 100
 _MOST_SIGNS = 6
 _MOST_EFFECTS = 5  # of those who gain, and of those who lose
 _ANSWERS = {"yes": "enough", "marginal": "perhaps enough", "no": "not enough", "unknown": "not judged"}
+_TEMPLATE = Path(__file__).with_name("verdict.html")
 
 
 class Item(NamedTuple):
@@ -214,8 +215,6 @@ def as_html(verdict: "Verdict", *, headline: bool = True, detail: bool = True, f
     """`for_table` takes the place of the item that has a table."""
     from jinja2 import Template  # which the terminal can do without
 
-    template: Template = Template(
-        Path(__file__).with_name("verdict.html").read_text("utf-8"), autoescape=True
-    )
+    template: Template = Template(_TEMPLATE.read_text("utf-8"), autoescape=True)
     shown = sections(verdict) if detail else {}
     return template.render(verdict=verdict, headline=headline, sections=shown, for_table=for_table)

@@ -29,7 +29,7 @@ with logged as (
     from jobs left join (
         select distinct coalesce(cluster, (from _default_cluster)) as cluster, job_id, format
         from _job_records join _sources using (source_id)
-        where (select count(distinct format) from _sources semi join _job_records using (source_id)) > 1
+        where (select count(distinct format) from _sources semi join _job_records using (source_id)) > 1 -- or spare the join
     ) using (cluster, job_id)
     where first_us is not null and (started_at is not null or censored_wait_s is not null)
 ),
